@@ -25,6 +25,7 @@ Vector = Any
 _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _FAST = ("fast",)
+_EXACT = ("nnan",)  # a division is one instruction, where an estimate and its correction are three
 _BOW = 0.3431
 
 
@@ -33,20 +34,22 @@ def padded(size: int) -> int:
     return (size // WIDTH + 3) * WIDTH
 
 
-class _Type(types.Type):
-    pass
+class VectorType(types.Type):
+    """`lanes` is its type in LLVM, and `scalar` that of one lane in Numba."""
+
+    def __init__(self, name: str, lanes: Any, scalar: Any) -> None:
+        super().__init__(name)
+        self.lanes, self.scalar = lanes, scalar
 
 
-_vector, _mask = _Type(f"floats{WIDTH}"), _Type(f"mask{WIDTH}")
+FLOATS = VectorType(f"floats{WIDTH}", _FLOATS, types.float32)
+_mask = VectorType(f"mask{WIDTH}", ir.VectorType(ir.IntType(1), WIDTH), types.boolean)
 
 
-@register_model(_Type)
+@register_model(VectorType)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        is_mask = numba_type == _mask
-        super().__init__(
-            manager, numba_type, ir.VectorType(ir.IntType(1), WIDTH) if is_mask else _FLOATS
-        )
+        super().__init__(manager, numba_type, numba_type.lanes)
 
 
 def _splat(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
@@ -59,12 +62,13 @@ def _convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) ->
         return context.make_array(given)(context, builder, value).data
     if given == wanted:
         return value
-    if wanted == _vector:
-        return _splat(builder, context.cast(builder, value, given, types.float32))
+    if isinstance(wanted, VectorType):
+        scalar = context.cast(builder, value, given, wanted.scalar)
+        return _splat(builder, scalar, wanted.lanes.count)
     return context.cast(builder, value, given, wanted)
 
 
-def _intrinsic(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def intrinsic(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a function for kernels from one that takes an LLVM builder and then its arguments.
 
     Scalars are widened where a vector is wanted. A parameter that is a NumPy type stands for a
@@ -92,6 +96,8 @@ def _intrinsic(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], 
             lambda a, b: answer(a, b),
             lambda a, b, c: answer(a, b, c),
             lambda a, b, c, d: answer(a, b, c, d),
+            lambda a, b, c, d, e: answer(a, b, c, d, e),
+            lambda a, b, c, d, e, f: answer(a, b, c, d, e, f),
         ]
         stub.__name__, stub.__doc__ = generate.__name__, generate.__doc__
         extending.type_callable(stub)(lambda context: typers[len(parameters) - 1])
@@ -101,81 +107,81 @@ def _intrinsic(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], 
     return define
 
 
-def _at(builder: Any, data: Any, index: Any, kind: Any) -> Any:
+def pointer(builder: Any, data: Any, index: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
-    return builder.call(function, arguments, fastmath=() if result == _LONG else _FAST)
+    return builder.call(function, arguments, fastmath=_FAST if result in (_FLOAT, _FLOATS) else ())
 
 
 def _each(builder: Any, name: str, *vectors: Any) -> Any:
-    return _call(builder, f"{name}.v{WIDTH}f32", _FLOATS, *vectors)
+    return call(builder, f"{name}.v{WIDTH}f32", _FLOATS, *vectors)
 
 
 def _window(builder: Any, low: Any, high: Any, start: int) -> Any:
     return builder.shuffle_vector(low, high, _INTS(list(range(start, start + WIDTH))))
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def fill(builder: Any, value: Any) -> Any:
     """The same number in every lane."""
     return value
 
 
-@_intrinsic(_vector, np.float32, types.intp)
+@intrinsic(FLOATS, np.float32, types.intp)
 def load(builder: Any, array: Any, start: Any) -> Any:
     """`array.flat[start : start + WIDTH]`."""
-    return builder.load(_at(builder, array, start, _FLOATS), align=4)
+    return builder.load(pointer(builder, array, start, _FLOATS), align=4)
 
 
-@_intrinsic(types.void, np.float32, types.intp, _vector)
+@intrinsic(types.void, np.float32, types.intp, FLOATS)
 def store(builder: Any, array: Any, start: Any, values: Any) -> None:
-    builder.store(values, _at(builder, array, start, _FLOATS), align=4)
+    builder.store(values, pointer(builder, array, start, _FLOATS), align=4)
 
 
-@_intrinsic(_vector, np.int32, types.intp, types.intp)
+@intrinsic(FLOATS, np.int32, types.intp, types.intp)
 def difference(builder: Any, array: Any, first: Any, second: Any) -> Any:
     """The integers from `first` less those from `second`; right even if running sums overflow."""
-    one, other = (builder.load(_at(builder, array, at, _INTS), align=4) for at in (first, second))
+    one, other = (builder.load(pointer(builder, array, at, _INTS), align=4) for at in (first, second))
     return builder.sitofp(builder.sub(one, other), _FLOATS)
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def sqrt(builder: Any, values: Any) -> Any:
     return _each(builder, "sqrt", values)
 
 
-@_intrinsic(_vector, _vector)
-def rough_sqrt(builder: Any, values: Any) -> Any:
-    """To within 4%, by halving the exponent."""
+@intrinsic(FLOATS, FLOATS)
+def rough_inverse_sqrt(builder: Any, values: Any) -> Any:
+    """To within 4%, by halving and negating the exponent."""
     bits = builder.lshr(builder.bitcast(values, _INTS), _INTS(1))
-    return builder.bitcast(builder.add(bits, _INTS(0x1FBB4F2E)), _FLOATS)
+    return builder.bitcast(builder.sub(_INTS(0x5F37642F), bits), _FLOATS)
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def absolute(builder: Any, values: Any) -> Any:
     return _each(builder, "fabs", values)
 
 
-@_intrinsic(_vector, _vector, _vector)
+@intrinsic(FLOATS, FLOATS, FLOATS)
 def minimum(builder: Any, first: Any, second: Any) -> Any:
     return _each(builder, "minnum", first, second)
 
 
-@_intrinsic(_vector, _vector, _vector)
+@intrinsic(FLOATS, FLOATS, FLOATS)
 def maximum(builder: Any, first: Any, second: Any) -> Any:
     return _each(builder, "maxnum", first, second)
 
 
-@_intrinsic(_vector, _vector, _vector, _vector)
+@intrinsic(FLOATS, FLOATS, FLOATS, FLOATS)
 def clip(builder: Any, values: Any, low: Any, high: Any) -> Any:
     return _each(builder, "minnum", _each(builder, "maxnum", values, low), high)
 
 
-@_intrinsic(_vector, _mask, _vector, _vector)
+@intrinsic(FLOATS, _mask, FLOATS, FLOATS)
 def where(builder: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return builder.select(mask, chosen, otherwise)
 
@@ -187,7 +193,7 @@ def _parabola(builder: Any, values: Any) -> Any:
     return builder.fmul(builder.fmul(fraction, rest, flags=_FAST), _FLOATS(_BOW), flags=_FAST)
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def log2(builder: Any, values: Any) -> Any:
     """To within 0.01."""
     bits = builder.sitofp(builder.bitcast(values, _INTS), _FLOATS)
@@ -196,7 +202,7 @@ def log2(builder: Any, values: Any) -> Any:
     return builder.fadd(rough, _parabola(builder, rough), flags=_FAST)
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def log(builder: Any, values: Any) -> Any:
     """The natural logarithm, to single precision."""
     bits = builder.bitcast(values, _INTS)
@@ -210,7 +216,7 @@ def log(builder: Any, values: Any) -> Any:
     return _each(builder, "fmuladd", series, ratio, whole)
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def exp2(builder: Any, values: Any) -> Any:
     """To within 1%, for values from -126 to 126."""
     rough = builder.fsub(values, _parabola(builder, values), flags=_FAST)
@@ -219,22 +225,38 @@ def exp2(builder: Any, values: Any) -> Any:
     return builder.bitcast(bits, _FLOATS)
 
 
-@_intrinsic(types.float32, _vector)
+@intrinsic(types.float32, FLOATS)
 def total(builder: Any, values: Any) -> Any:
-    return _call(builder, f"vector.reduce.fadd.v{WIDTH}f32", _FLOAT, _FLOAT(0), values)
+    return call(builder, f"vector.reduce.fadd.v{WIDTH}f32", _FLOAT, _FLOAT(0), values)
 
 
-@_intrinsic(types.float32, _vector)
+@intrinsic(types.float32, FLOATS)
 def highest(builder: Any, values: Any) -> Any:
-    return _call(builder, f"vector.reduce.fmax.v{WIDTH}f32", _FLOAT, values)
+    return call(builder, f"vector.reduce.fmax.v{WIDTH}f32", _FLOAT, values)
 
 
-@_intrinsic(types.float32, _vector)
+@intrinsic(types.void, np.float32, types.intp, FLOATS, FLOATS, FLOATS, FLOATS)
+def store_totals(builder: Any, array: Any, start: Any, a: Any, b: Any, c: Any, d: Any) -> None:
+    """Store the totals of four vectors side by side, in little more than the time of one."""
+
+    def add(first: Any, second: Any, lanes: list[int], step: int) -> Any:
+        kind = ir.VectorType(_INT, len(lanes))
+        picks = kind(lanes), kind([lane + step for lane in lanes])
+        return builder.fadd(*(builder.shuffle_vector(first, second, pick) for pick in picks))
+
+    a, b, c, d = (add(one, one, [*range(8)], 8) for one in (a, b, c, d))
+    pairs = [0, 2, 8, 10, 4, 6, 12, 14]
+    halves = add(add(a, b, pairs, 1), add(c, d, pairs, 1), pairs, 1)
+    totals = add(halves, halves, [*range(4)], 4)
+    builder.store(totals, pointer(builder, array, start, totals.type), align=4)
+
+
+@intrinsic(types.float32, FLOATS)
 def first_lane(builder: Any, values: Any) -> Any:
     return builder.extract_element(values, _INT(0))
 
 
-@_intrinsic(_vector, _vector)
+@intrinsic(FLOATS, FLOATS)
 def cumulative(builder: Any, values: Any) -> Any:
     for step in (1, 2, 4, 8):
         earlier = _window(builder, _FLOATS(0.0), values, WIDTH - step)
@@ -242,40 +264,40 @@ def cumulative(builder: Any, values: Any) -> Any:
     return values
 
 
-@_intrinsic(_vector, _vector, _vector)
+@intrinsic(FLOATS, FLOATS, FLOATS)
 def shift_down(builder: Any, values: Any, following: Any) -> Any:
     """Each lane takes the value of the next; the last takes the first of `following`."""
     return _window(builder, values, following, 1)
 
 
-@_intrinsic(_vector, _vector, _vector)
+@intrinsic(FLOATS, FLOATS, FLOATS)
 def shift_up(builder: Any, preceding: Any, values: Any) -> Any:
     """Each lane takes the value of the one before; the first takes the last of `preceding`."""
     return _window(builder, preceding, values, WIDTH - 1)
 
 
-@_intrinsic(types.int64, _mask)
+@intrinsic(types.int64, _mask)
 def to_bits(builder: Any, mask: Any) -> Any:
     """Bit i is set if lane i is true."""
     return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), _LONG)
 
 
-@_intrinsic(types.int64, np.int32, types.intp, types.int32)
+@intrinsic(types.int64, np.int32, types.intp, types.int32)
 def bits_below(builder: Any, array: Any, start: Any, limit: Any) -> Any:
     """Bit i is set if `array.flat[start + i]` is less than the limit."""
-    values = builder.load(_at(builder, array, start, _INTS), align=4)
+    values = builder.load(pointer(builder, array, start, _INTS), align=4)
     mask = builder.icmp_signed("<", values, _splat(builder, limit))
     return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), _LONG)
 
 
-@_intrinsic(types.int64, types.int64)
+@intrinsic(types.int64, types.int64)
 def count_bits(builder: Any, bits: Any) -> Any:
-    return _call(builder, "ctpop.i64", _LONG, bits)
+    return call(builder, "ctpop.i64", _LONG, bits)
 
 
-@_intrinsic(types.int64, types.int64)
+@intrinsic(types.int64, types.int64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
-    return _call(builder, "cttz.i64", _LONG, bits, ir.IntType(1)(0))
+    return call(builder, "cttz.i64", _LONG, bits, ir.IntType(1)(0))
 
 
 _SET_BITS = [
@@ -283,7 +305,7 @@ _SET_BITS = [
 ]
 
 
-@_intrinsic(types.intp, np.int32, types.intp, types.int64, types.int32)
+@intrinsic(types.intp, np.int32, types.intp, types.int64, types.int32)
 def append_set_bits(builder: Any, array: Any, size: Any, bits: Any, offset: Any) -> Any:
     """Write `offset + i` for each set bit i from `array[size]` on, and return the new size."""
     kind, eight = ir.ArrayType(ir.IntType(8), len(_SET_BITS)), ir.VectorType(ir.IntType(8), 8)
@@ -295,28 +317,32 @@ def append_set_bits(builder: Any, array: Any, size: Any, bits: Any, offset: Any)
         row = builder.gep(builder.bitcast(table, eight.as_pointer()), [byte])
         lanes = builder.zext(builder.load(row, align=1), ir.VectorType(_INT, 8))
         indices = builder.add(lanes, _splat(builder, builder.add(offset, _INT(low)), 8))
-        builder.store(indices, _at(builder, array, size, indices.type), align=4)
-        size = builder.add(size, _call(builder, "ctpop.i64", _LONG, byte))
+        builder.store(indices, pointer(builder, array, size, indices.type), align=4)
+        size = builder.add(size, call(builder, "ctpop.i64", _LONG, byte))
     return size
 
 
-def _define(operation: Callable[..., Any], result: Any, generate: Callable[..., Any]) -> None:
+def define_operator(
+    operation: Callable[..., Any], kind: Any, generate: Callable[..., Any], result: Any = None
+) -> None:
+    """Between vectors of one kind, or one and a scalar. The result is of that kind, by default."""
+
     @type_callable(operation)
     def declare(typing: Any) -> Any:
-        return lambda left, right: result if _vector in (left, right) else None
+        return lambda left, right: (result or kind) if kind in (left, right) else None
 
-    @lower_builtin(operation, _Type, _Type)
-    @lower_builtin(operation, _Type, types.Number)
-    @lower_builtin(operation, types.Number, _Type)
+    @lower_builtin(operation, kind, kind)
+    @lower_builtin(operation, kind, types.Number)
+    @lower_builtin(operation, types.Number, kind)
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        return generate(builder, *(_convert(context, builder, *pair, _vector) for pair in pairs))
+        return generate(builder, *(_convert(context, builder, *pair, kind) for pair in pairs))
 
 
-_define(operator.add, _vector, lambda builder, a, b: builder.fadd(a, b, flags=_FAST))
-_define(operator.iadd, _vector, lambda builder, a, b: builder.fadd(a, b, flags=_FAST))
-_define(operator.sub, _vector, lambda builder, a, b: builder.fsub(a, b, flags=_FAST))
-_define(operator.mul, _vector, lambda builder, a, b: builder.fmul(a, b, flags=_FAST))
-_define(operator.truediv, _vector, lambda builder, a, b: builder.fdiv(a, b, flags=_FAST))
-_define(operator.lt, _mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
-_define(operator.gt, _mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+define_operator(operator.add, FLOATS, lambda builder, a, b: builder.fadd(a, b, flags=_FAST))
+define_operator(operator.iadd, FLOATS, lambda builder, a, b: builder.fadd(a, b, flags=_FAST))
+define_operator(operator.sub, FLOATS, lambda builder, a, b: builder.fsub(a, b, flags=_FAST))
+define_operator(operator.mul, FLOATS, lambda builder, a, b: builder.fmul(a, b, flags=_FAST))
+define_operator(operator.truediv, FLOATS, lambda builder, a, b: builder.fdiv(a, b, flags=_EXACT))
+define_operator(operator.lt, FLOATS, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _mask)
+define_operator(operator.gt, FLOATS, lambda builder, a, b: builder.fcmp_ordered(">", a, b), _mask)

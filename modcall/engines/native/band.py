@@ -11,21 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from modcall.engines.native import shorts
+from modcall.engines.native.shorts import SHORTS
 from modcall.kernels import Indices, Singles, hot_kernel, inlined
-from modcall.simd import (
-    LANES,
-    WIDTH,
-    fill,
-    highest,
-    load,
-    lowest_bit,
-    maximum,
-    minimum,
-    shift_up,
-    store,
-    to_bits,
-    where,
-)
+from modcall.simd import WIDTH, clip, load, lowest_bit, sqrt
 
 MEAN, WEIGHT, STAY, STEP = range(4)
 """Rows that describe events. An event costs a k-mer `(MEAN - level)² × WEIGHT × sharpness`, and
@@ -37,14 +26,20 @@ _CONVINCING = 45.0  # the score that a piece of path needs; chance reaches _TAKE
 _LONGER_THAN_REPEATS = 600.0  # the score needed far ahead, where a copy of the sequence may lie
 _SINK = 150.0  # a path is given up when it has lost this much, or more than it had gained
 _LONGEST_PAUSE = 20_000  # events that the first searches for a piece look ahead
-_REVIEW = 8  # events between looks at the best cell
 _SHORTEST = 24  # k-mers in a piece of path worth keeping
-_NEVER = -1e30
 _SKIP = -2.0
-_LATE_START = -0.2  # for each k-mer: in a tandem repeat, the first copy is the right one
+_LATE_START = -0.1875  # for each k-mer: in a tandem repeat, the first copy is the right one
 _WORST_FIT = 4.5
-_STAY_WEIGHT = 0.5
-_STAYED, _SKIPPED, _STARTED = range(3)
+
+# A cell holds its score in 128ths, counted so that the best so far is `_BEST`. Its two lowest bits
+# say which move won, so a maximum finds the score and the move at once.
+_UNIT, _BEST, _LOWEST_START, _NEVER = 128, 25_600, -25_600, -32_768
+_STAYED, _STARTED, _SKIPPED, _STEPPED = range(4)
+_SCORE_BITS = -4
+_BLOCK = 8  # events whose moves fill a short; the band moves only between blocks
+_LEVEL, _SHARPNESS, _TOLL = range(3)
+_LATE_STARTS = (np.arange(SHORTS) * _LATE_START * _UNIT).astype(np.int16)
+_ENDS = np.repeat([32_767, _NEVER], SHORTS).astype(np.int16)
 
 
 class Problem(NamedTuple):
@@ -62,17 +57,21 @@ class Problem(NamedTuple):
     """With `pace`, in events to a k-mer: where the basecall puts each k-mer."""
     pace: float
     vectors: int
-    """The width of the band, in vectors."""
+    """The width of the band, in vectors of `SHORTS` k-mers."""
     bonus: float
     """For each k-mer that a path covers: it carries a path through stretches that fit badly."""
 
 
 class _Scratch(NamedTuple):
+    events: NDArray[np.int16]
+    kmers: NDArray[np.int16]
+    """It and `events` are the problem's, as integers."""
     firsts: Indices
-    """For each event, the first k-mer of its band."""
-    moves: NDArray[np.uint16]
-    """For each event and vector, a bit for each cell: `_STAYED`, `_SKIPPED` and `_STARTED`."""
-    cells: Singles
+    """For each block of events, the first k-mer of its band."""
+    moves: NDArray[np.int16]
+    """For each block and cell."""
+    cells: NDArray[np.int16]
+    """A row before the block and one after each of its events, with a spare vector at each end."""
 
 
 def align_events(problem: Problem, first_events: Indices) -> tuple[int, float]:
@@ -80,13 +79,82 @@ def align_events(problem: Problem, first_events: Indices) -> tuple[int, float]:
 
     A skipped k-mer starts with the next one. The last k-mer of a piece of path has no known end.
     """
-    count, vectors = problem.event_count, problem.vectors
-    moves, cells = (
-        np.empty((count, vectors, 4), np.uint16),
-        np.empty((vectors + 1) * WIDTH, np.float32),
+    count, band = problem.event_count - problem.earliest, problem.vectors * SHORTS
+    blocks = max(count, 0) // _BLOCK + 1
+    scratch = _Scratch(
+        np.empty((4, blocks * _BLOCK + 2 * WIDTH), np.int16),
+        np.zeros((3, problem.kmers + band + SHORTS), np.int16),
+        np.empty(blocks, np.int32),
+        np.empty((blocks, band), np.int16),
+        np.empty((_BLOCK + 1, band + 2 * SHORTS), np.int16),
     )
     first_events.fill(UNALIGNED)
-    return _align(problem, _Scratch(np.empty(count, np.int32), moves, cells), first_events)
+    return _align(problem, scratch, first_events)
+
+
+@inlined
+def _to_integers(problem: Problem, events: NDArray[np.int16], kmers: NDArray[np.int16]) -> None:
+    """In such units that `scale` gives 32 times a gap in SDs, and from its square half a cost."""
+    given, row = problem.events.shape[1], events.shape[1]
+    for i in range(0, problem.event_count - problem.earliest + _BLOCK, WIDTH):
+        at = problem.earliest + i
+        mean = load(problem.events, MEAN * given + at) * _UNIT
+        weight = sqrt(clip(load(problem.events, WEIGHT * given + at), 0, 15)) * 16_384
+        stay = clip(load(problem.events, STAY * given + at), -20, 5)
+        step = clip(load(problem.events, STEP * given + at) + problem.bonus, -20, 5)
+        shorts.store_floats(events, MEAN * row + i, clip(mean, 0, 32_767), -1)
+        shorts.store_floats(events, WEIGHT * row + i, weight, -1)
+        shorts.store_floats(events, STAY * row + i, stay * _UNIT, _SCORE_BITS)
+        shorts.store_floats(events, STEP * row + i, step * _UNIT, _SCORE_BITS)
+    row = kmers.shape[1]
+    for i in range(0, problem.kmers, WIDTH):
+        level = clip(load(problem.level, i) * _UNIT, 0, 32_767)
+        sharpness = clip(load(problem.sharpness, i), 0, 7) * 4096
+        shorts.store_floats(kmers, _LEVEL * row + i, level, -1)
+        shorts.store_floats(kmers, _SHARPNESS * row + i, sharpness, -1)
+        shorts.store_floats(kmers, _TOLL * row + i, load(problem.toll, i) * _UNIT + 2, _SCORE_BITS)
+
+
+@inlined
+def _advance(
+    scratch: _Scratch, block: int, event: int, first: int, opening: int, skip: int
+) -> None:
+    """Carry the first row of cells through a block. `opening` scores a start in the first cell."""
+    events, kmers, _, moves, cells = scratch
+    band, row, given = moves.shape[1], cells.shape[1], kmers.shape[1]
+    for at in range(0, band, SHORTS):
+        level = shorts.load(kmers, _LEVEL * given + first + at)
+        start = max(opening + at * int(_LATE_START * _UNIT), _LOWEST_START)
+        starting = shorts.load(_LATE_STARTS, 0) + (start + _STARTED)
+        before, history = shorts.load(cells, SHORTS + at), shorts.fill(0)
+        for n in range(_BLOCK):
+            own, lower = np.uint64(event + n), shorts.load(cells, n * row + at)
+            gap = shorts.scale(shorts.distance(level, events[MEAN, own]), events[WEIGHT, own])
+            gap = shorts.minimum(gap, 255)
+            half = shorts.scale(gap * gap, shorts.load(kmers, _SHARPNESS * given + first + at))
+            half = shorts.minimum(half, int(_WORST_FIT * _UNIT / 2)) & _SCORE_BITS
+            stepping = shorts.one_before(lower, before) | _STEPPED
+            skipping = shorts.two_before(lower, before) + (skip + _SKIPPED)
+            entering = shorts.maximum(shorts.maximum(stepping, starting), skipping)
+            stay = events[STAY, own] - shorts.load(kmers, _TOLL * given + first + at)
+            # A step pays the whole cost of its event, and a stay half.
+            after = shorts.maximum(entering + (events[STEP, own] - half), before + stay) - half
+            before, history = after & _SCORE_BITS, history << 2 | after & 3
+            shorts.store(cells, (n + 1) * row + SHORTS + at, before)
+        shorts.store(moves, block * band + at, history)
+
+
+@inlined
+def _find_top(cells: NDArray[np.int16], row: int, size: int) -> tuple[int, int]:
+    """The highest of the first `size` cells of a row, and where it is."""
+    top, cell = _NEVER, 0
+    for at in range(0, size, SHORTS):
+        values = shorts.load(cells, row * cells.shape[1] + SHORTS + at)
+        values = shorts.minimum(values, shorts.load(_ENDS, max(at + SHORTS - size, 0)))
+        own = shorts.highest(values)
+        if own > top:
+            top, cell = own, at + lowest_bit(shorts.equal_bits(values, own))
+    return top, cell
 
 
 @inlined
@@ -97,74 +165,56 @@ def _follow(
 
     Returns the event, the k-mer and the score of its best cell; -1 if no path took off.
     """
-    events, _, count, level, sharpness, toll, kmers, _, _, vectors, bonus = problem
-    firsts, moves, cells = scratch
-    never, lanes, band = fill(_NEVER), load(LANES, 0), vectors * WIDTH
-    for at in range(0, band + 1, WIDTH):
-        store(cells, at, never)
-    first, fresh, late = kmer, lanes * _LATE_START, np.float32(WIDTH * _LATE_START)
-    best, best_event, best_kmer = _TAKE_OFF, -1, -1
-    for signed in range(start, count):
-        event = np.uint64(signed)
-        mean, weight, firsts[event] = events[MEAN, event], events[WEIGHT, event], first
-        stay, step = fill(events[STAY, event]), fill(events[STEP, event]) + bonus
-        lower, stepping, opening, tops = never, never, fresh, never
-        for vector in range(vectors):
-            at, own = vector * WIDTH, moves[event, np.uint64(vector)]
-            gap, before = mean - load(level, first + at), load(cells, at)
-            cost = minimum(gap * gap * weight * load(sharpness, first + at), _WORST_FIT)
-            lower, stepping, skipping = before, shift_up(lower, before), stepping
-            skipping = shift_up(skipping, stepping) + (_SKIP + bonus)
-            moving = maximum(stepping, skipping)
-            entering = maximum(moving, opening) + (step - cost)
-            staying = before + (stay - load(toll, first + at) - _STAY_WEIGHT * cost)
-            own[_STAYED], own[_SKIPPED] = to_bits(staying > entering), to_bits(skipping > stepping)
-            own[_STARTED], opening = to_bits(opening > moving), opening + late
-            after = where(lanes < kmers - first - at, maximum(staying, entering), never)
-            store(cells, at, after)
-            tops = maximum(tops, after)
-        if signed % _REVIEW and signed + 1 < count and first + band < kmers:
-            continue
-        top, top_cell = highest(tops), 0
-        if top <= best and first + band >= kmers and top >= best - _SINK and signed < give_up:
-            continue
-        for at in range(band - WIDTH, -1, -WIDTH):
-            bits = ~to_bits(load(cells, at) < top) & (1 << WIDTH) - 1
-            top_cell = at + lowest_bit(bits) if bits else top_cell
-        if top > best:
-            best, best_event, best_kmer = top, signed, first + top_cell
-        if first == kmer and top < _TAKE_OFF:
-            if signed >= give_up or best >= _LONGER_THAN_REPEATS:
+    cells, kmers, count = scratch.cells, problem.kmers, problem.event_count
+    band, row = problem.vectors * SHORTS, cells.shape[1]
+    skip = int((_SKIP + problem.bonus) * _UNIT) & _SCORE_BITS
+    for at in range(0, cells.size, SHORTS):
+        shorts.store(cells, at, _NEVER)
+    first, best, best_event, best_kmer = kmer, int(_TAKE_OFF * _UNIT), -1, -1
+    for block, event in enumerate(range(start, count, _BLOCK)):
+        scratch.firsts[block], zero = first, _BEST - best
+        opening = zero if first == kmer else _NEVER
+        _advance(scratch, block, event - problem.earliest, first, opening, skip)
+        last, is_at_end, top, top_cell = min(_BLOCK, count - event), first + band >= kmers, 0, 0
+        for n in range(1 if is_at_end else last, last + 1):
+            top, top_cell = _find_top(cells, n, min(band, kmers - first))
+            top -= zero
+            if top > best:
+                best, best_event, best_kmer = top, event + n - 1, first + top_cell
+        if first == kmer and top < _TAKE_OFF * _UNIT:
+            if event + last > give_up or best >= _LONGER_THAN_REPEATS * _UNIT:
                 break
-        elif top < best - _SINK or top < -_TAKE_OFF:
+        elif top < best - _SINK * _UNIT or top < -_TAKE_OFF * _UNIT:
             break
-        elif first + band < kmers:
-            shift = max(0, min(top_cell - band // 2 + 3, WIDTH, kmers - band - first))
-            for at in range(0, band, WIDTH):
-                store(cells, at, load(cells, at + shift))
-            first += shift
-            fresh = never if first > kmer else fresh
-    return best_event, best_kmer, best
+        shift = max(0, min(top_cell - band // 2 + 3, WIDTH, kmers - band - first))
+        shift *= first > kmer or top >= _TAKE_OFF * _UNIT
+        for at in range(SHORTS, SHORTS + band, SHORTS):
+            shorts.store(
+                cells, at, shorts.load(cells, _BLOCK * row + at + shift) - (best + zero - _BEST)
+            )
+        first += shift
+    return best_event, best_kmer, best / _UNIT
 
 
 @inlined
-def _trace(scratch: _Scratch, event: int, kmer: int, first_events: Indices) -> tuple[int, int]:
+def _trace(
+    scratch: _Scratch, start: int, event: int, kmer: int, first_events: Indices
+) -> tuple[int, int]:
     """Write the path that ends at this cell, and return its first cell."""
     while True:
-        cell = kmer - scratch.firsts[np.uint64(event)]
-        own, lane = scratch.moves[np.uint64(event), np.uint64(cell >> 4)], cell & WIDTH - 1
-        entered = ~np.int64(own[_STAYED]) >> lane & 1
+        block, later = np.uint64((event - start) >> 3), ~(event - start) & _BLOCK - 1
+        move = scratch.moves[block, np.uint64(kmer - scratch.firsts[block])] >> 2 * later & 3
         first_events[np.uint64(kmer)] = event
-        if entered & np.int64(own[_STARTED]) >> lane:
+        if move == _STARTED:
             return event, kmer
-        skipped = entered & np.int64(own[_SKIPPED]) >> lane
-        first_events[np.uint64(kmer - skipped)] = event
-        event, kmer = event - 1, kmer - entered - skipped
+        first_events[np.uint64(kmer - (move == _SKIPPED))] = event
+        event, kmer = event - 1, kmer - (-move & 3)
 
 
 @hot_kernel
 def _align(problem: Problem, scratch: _Scratch, first_events: Indices) -> tuple[int, float]:
-    kmers, count, band = problem.kmers, problem.event_count, problem.vectors * WIDTH
+    kmers, count, band = problem.kmers, problem.event_count, problem.vectors * SHORTS
+    _to_integers(problem, scratch.events, scratch.kmers)
     free, failures, aligned = problem.earliest, 0, 0
     kmer = min(kmers, 0)  # a literal would have its callee compiled twice
     lead, all_scores = problem.first_event, 0.0  # `lead` is where the last piece would put k-mer 0
@@ -179,7 +229,7 @@ def _align(problem: Problem, scratch: _Scratch, first_events: Indices) -> tuple[
             end, end_kmer, score = _follow(problem, scratch, kmer, start, give_up)
             if end < 0:
                 break
-            head, head_kmer = _trace(scratch, end, end_kmer, first_events)
+            head, head_kmer = _trace(scratch, start, end, end_kmer, first_events)
             needed = min(_CONVINCING if head <= near + reach else _LONGER_THAN_REPEATS, left)
             found = score >= needed and end_kmer - head_kmer >= _SHORTEST
             if found:

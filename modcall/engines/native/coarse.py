@@ -11,11 +11,9 @@ from modcall.engines.native.events import Trace, find_events
 from modcall.engines.native.gaps import GAP, MOST_VECTORS, WIDE, around, fill_gaps
 from modcall.engines.native.model import Tracking
 from modcall.engines.native.scaling import Calibration, calibrate, moments
+from modcall.engines.native.shorts import SHORTS
 from modcall.kernels import Indices, Singles
-from modcall.simd import (
-    WIDTH,
-    padded,
-)
+from modcall.simd import WIDTH, padded
 
 _MOSTLY_ALIGNED = 0.7
 _SAMPLE = 1000  # events
@@ -66,7 +64,7 @@ def align_coarsely(
 ) -> Coarse:
     """The best of a few tries; most reads need one. `typical` is the usual variance of a level."""
     read = _Read(trace, expected, kmers, typical, guide, model)
-    narrow, whole = read.problem, -(-kmers // WIDTH)
+    narrow, whole = read.problem, -(-kmers // SHORTS)
     every = narrow._replace(vectors=whole, bonus=float(model.bonus))
     start = min(int(narrow.first_event), narrow.event_count - 1)
     end = max(int(narrow.first_event + narrow.pace * kmers), start + 1)

@@ -8,8 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from modcall.engines.native import segments as fields
-from modcall.engines.native.model import Emission
-from modcall.engines.native.segments import END, LEFT, LONGEST, RIGHT, START, Segments
+from modcall.engines.native.events import Trace
+from modcall.engines.native.model import Emission, Segmentation
+from modcall.engines.native.scaling import Calibration
+from modcall.engines.native.segments import (
+    END,
+    LEFT,
+    LONGEST,
+    RIGHT,
+    START,
+    Segments,
+    list_segments,
+    room_for_segments,
+)
 from modcall.engines.native.states import (
     LEVEL,
     NOISE,
@@ -20,7 +31,8 @@ from modcall.engines.native.states import (
     WIDENING,
     States,
 )
-from modcall.kernels import Indices, Singles, hot_kernel, inlined, lean_kernel
+from modcall.engines.native.tiles import Tiles
+from modcall.kernels import Indices, Singles, hot_kernel, inlined
 from modcall.simd import (
     LANES,
     WIDTH,
@@ -29,9 +41,9 @@ from modcall.simd import (
     cumulative,
     fill,
     load,
-    rough_sqrt,
-    shift_down,
+    rough_inverse_sqrt,
     store,
+    store_totals,
     to_bits,
     total,
 )
@@ -50,67 +62,56 @@ LEAK = 1e-14
 """Keeps every path possible, and every float out of the slow subnormal range."""
 
 _SKIP_MISFIT = 0.5
-_CACHED = 2 * LONGEST * WIDTH  # floats kept for each state
+_SUMS = LONGEST * WIDTH  # a state's cache holds its densities, and then the sums of `advance`
+_CACHED = _SUMS + 4 * WIDTH
 
 
 class Fit(NamedTuple):
     states: Singles
     """A row for each state; zero outside the tiles."""
     starts: Indices
-    """The median first sample of each k-mer; outside the tiles, that of the coarse pass."""
-
-
-class _Scratch(NamedTuple):
-    forward: Singles
-    backward: Singles
-    cache: Singles
-    weights: Singles
+    """The median first sample of each k-mer; outside the tiles, that of the coarse pass. It is left
+    alone if it is empty."""
 
 
 def fit_tiles(
-    segments: Segments, tiles: Indices, states: States, expected: Singles, model: Emission, fit: Fit
+    trace: Trace,
+    starts: Indices,
+    tiles: Tiles,
+    states: States,
+    expected: Singles,
+    read: Calibration,
+    segmentation: Segmentation,
+    model: Emission,
+    fit: Fit,
 ) -> None:
     """`expected` has this read's drift in `LEVEL`, and its variance scale in `VARIANCE`."""
-    most = _most_states(tiles, states.first) + 2
-    rows = np.zeros((2, most * ROW + WIDTH), np.float32)
-    cache = np.empty(most * _CACHED, np.float32)
-    scratch = _Scratch(rows[0], rows[1], cache, np.empty(LONGEST * WIDTH, np.float32))
-    _fit_tiles(segments, tiles, states, expected, model, scratch, fit)
-
-
-@lean_kernel
-def _most_states(tiles: Indices, first: Indices) -> int:
-    most = 0
-    for tile in range(len(tiles)):
-        most = max(most, first[tiles[tile, RIGHT]] - first[tiles[tile, LEFT]])
-    return most
+    rows = np.zeros((2, (tiles.states + 2) * ROW), np.float32)
+    cache = np.empty((tiles.states + 1) * _CACHED, np.float32)
+    segments = room_for_segments(tiles.kmers, tiles.samples)
+    _fit_tiles(
+        trace, starts, tiles.bounds, states, expected, read, segmentation, model,
+        segments, rows, cache, fit,
+    )  # fmt: skip
 
 
 @inlined
-def weigh(table: Singles, band: int, noise: float, model: Emission, weights: Singles) -> None:
-    """The weights of the segments that end in a band, for a k-mer with this much noise."""
-    row = table.shape[2]
+def _weigh(table: Singles, band: int, noise: float, model: Emission) -> None:
+    """Fill in `KMER_WEIGHT` for the segments that end in a band, given a k-mer's noise."""
+    row, field = table.shape[2], LONGEST * table.shape[2]
     for extra in range(LONGEST):
-        at, field = extra * row + band - extra - 1, LONGEST * row
-        weight = load(table, fields.WEIGHT * field + at)
-        if model.noise_weight > 0:
-            gap = (
-                load(table, fields.NOISE * field + at)
-                - model.noise_slope * noise
-                - model.noise_offset
-            )
-            misfit = (
-                1 + model.noise_weight * load(table, fields.NOISE_WEIGHT * field + at) * gap * gap
-            )
-            weight = weight / (misfit * misfit)
-        store(weights, extra * WIDTH, weight)
+        at = extra * row + band - extra - 1
+        gap = load(table, fields.NOISE * field + at) - (model.noise_slope * noise + model.noise_offset)
+        misfit = 1 + model.noise_weight * load(table, fields.NOISE_WEIGHT * field + at) * gap * gap
+        weight = load(table, fields.WEIGHT * field + at) / (misfit * misfit)
+        store(table, fields.KMER_WEIGHT * field + at, weight)
 
 
 @inlined
 def advance(
     table: Singles,
     band: int,
-    weights: Singles,
+    weights: int,
     level: float,
     variance: float,
     model: Emission,
@@ -118,74 +119,83 @@ def advance(
     source: int,
     cache: Singles,
     cached: int,
-) -> Vector:
-    """Carry a row through one state, to the edges of a band.
+) -> tuple[Vector, Vector, Vector, Vector]:
+    """Carry a row through one state, to the edges of a band. `weights` names a field of the table.
 
-    `rows[source]` is at the band's first edge. The density and robust precision of each segment
-    are left in the cache.
+    `rows[source]` is at the band's first edge. Returns what arrives at each edge, and that times
+    the other columns of a fit. The density of each segment is left in the cache.
     """
-    row = table.shape[2]
-    before, beyond = load(rows, source - LONGEST), load(rows, source - LONGEST + WIDTH)
-    arriving = fill(0)
-    for step in range(LONGEST):
-        extra = LONGEST - 1 - step
+    row, field = table.shape[2], LONGEST * table.shape[2]
+    arriving = load(rows, source) * model.skip
+    precisions, pulls, misfits = fill(0), fill(0), arriving * (np.float32(_SKIP_MISFIT) / model.tail)
+    for extra in range(LONGEST):
         at = extra * row + band - extra - 1
-        gap = load(table, fields.MEAN * LONGEST * row + at) - level
-        spread = load(table, fields.VARIANCE * LONGEST * row + at) + variance
+        gap = load(table, fields.MEAN * field + at) - level
+        spread = load(table, fields.VARIANCE * field + at) + variance
         precision = 1 / (spread + model.tail * gap * gap)
         fit = spread * precision
-        density = fit * fit * (fit * precision) * rough_sqrt(spread) + model.outlier
-        density = density * load(weights, extra * WIDTH)
-        store(cache, cached + 2 * extra * WIDTH, density)
-        store(cache, cached + (2 * extra + 1) * WIDTH, precision)
-        arriving += before * density
-        before, beyond = shift_down(before, beyond), shift_down(beyond, beyond)
-    return arriving + before * model.skip
+        fit = fit * fit
+        density = fit * fit * rough_inverse_sqrt(spread) + model.outlier
+        density = density * load(table, weights * field + at)
+        store(cache, cached + extra * WIDTH, density)
+        path = density * load(rows, source - extra - 1)
+        arriving, path = arriving + path, path * precision
+        precisions, path = precisions + path, path * gap
+        pulls, misfits = pulls + path, misfits + path * gap
+    return arriving, precisions, pulls, misfits * model.tail
 
 
 @hot_kernel
 def _fit_tiles(
-    segments: Segments,
+    trace: Trace,
+    starts: Indices,
     tiles: Indices,
     states: States,
     expected: Singles,
+    read: Calibration,
+    segmentation: Segmentation,
     model: Emission,
-    scratch: _Scratch,
+    segments: Segments,
+    rows: Singles,
+    cache: Singles,
     fit: Fit,
 ) -> None:
     """There is a row for each combination of the bases that a k-mer shares with the one before.
 
     It is kept at the first state that has the combination.
     """
-    table, edges, band = segments
+    table, edges, band, _, _ = segments
     first, radix, values, _ = states
-    forward, backward, cache, weights = scratch
-    newest, row, entry = len(radix) - len(first) + 1, table.shape[2], 0
+    forward, backward, has_noise = rows[0], rows[1], model.noise_weight > 0
+    newest, weights = len(radix) - len(first) + 1, fields.KMER_WEIGHT if has_noise else fields.WEIGHT
+    store(cache, _CACHED - WIDTH, 0)
     for tile in range(len(tiles)):
-        left, right = tiles[tile, LEFT], tiles[tile, RIGHT]
-        origin, entry = first[left], entry - left
+        left, right = np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
+        list_segments(trace, starts, left, right, read, segmentation, has_noise, segments)
+        origin = first[left]
         store(forward, WIDTH, load(ENDS, 0))
         scale = previous = np.float32(1)
         for kmer in range(left, right):
-            start, end = first[kmer], first[kmer + 1]
-            entering = radix[kmer + newest] if kmer > left else end - start
-            alleles = radix[kmer + 1 + newest] if kmer + 1 < right else 1
-            stop = first[kmer + 2] if kmer + 1 < right else end + 1
-            onto = band[entry + kmer + 1]
-            weigh(table, onto, expected[NOISE, kmer], model, weights)
+            start, end, entering, alleles, stop = _links(first, radix, newest, kmer, left, right)
+            here, onto = band[np.uint64(kmer - left)], band[np.uint64(kmer + 1 - left)]
+            if has_noise:
+                _weigh(table, onto, expected[NOISE, np.uint64(kmer)], model)
             shared, target, mass, is_first_round = start, end, fill(0), True
             for state in range(start, end):
                 shared = state if state == shared + entering else shared
                 own = values[np.uint64(state)]
-                level = expected[LEVEL, kmer] + own[SHIFT]
-                variance = (
-                    expected[VARIANCE, kmer] * own[WIDENING] + model.uncertainty * own[UNCERTAINTY]
-                )
-                source = (shared - origin) * ROW + WIDTH + onto - band[entry + kmer]
+                level = expected[LEVEL, np.uint64(kmer)] + own[SHIFT]
+                variance = expected[VARIANCE, np.uint64(kmer)] * own[WIDENING]
+                variance += model.uncertainty * own[UNCERTAINTY]
+                source = (shared - origin) * ROW + WIDTH + onto - here
                 cached = (state - origin + 1) * _CACHED
-                weight = advance(
+                weight, precisions, pulls, misfits = advance(
                     table, onto, weights, level, variance, model, forward, source, cache, cached
                 )
+                store(cache, cached + _SUMS + POSTERIOR * WIDTH, weight + LEAK)
+                store(cache, cached + _SUMS + PRECISION * WIDTH, precisions)
+                store(cache, cached + _SUMS + PULL * WIDTH, pulls)
+                store(cache, cached + _SUMS + MISFIT * WIDTH, misfits)
                 weight = weight * (scale * own[PRIOR] / values[np.uint64(shared), PRIOR]) + LEAK
                 mass, at = mass + weight, (target - origin) * ROW + WIDTH
                 store(forward, at, weight if is_first_round else weight + load(forward, at))
@@ -196,63 +206,58 @@ def _fit_tiles(
             scale, previous = np.float32(1) / (previous * scale), total(mass)
 
         store(backward, (first[right] - origin) * ROW + WIDTH, load(ENDS, 0))
-        store(cache, _CACHED - WIDTH, 0)
-        store(cache, (first[right] - origin + 1) * _CACHED, 0)
         scale = previous = np.float32(1)
         for kmer in range(right - 1, tiles[tile, START] - 1, -1):
-            start, end = first[kmer], first[kmer + 1]
-            entering = radix[kmer + newest] if kmer > left else end - start
-            alleles = radix[kmer + 1 + newest] if kmer + 1 < right else 1
-            stop = first[kmer + 2] if kmer + 1 < right else end + 1
-            here = band[entry + kmer]
-            shift, is_kept = band[entry + kmer + 1] - here, kmer < tiles[tile, END]
-            shared, target = start, end
+            start, end, entering, alleles, stop = _links(first, radix, newest, kmer, left, right)
+            here = band[np.uint64(kmer - left)]
+            shift, is_kept = band[np.uint64(kmer + 1 - left)] - here, kmer < tiles[tile, END]
+            shared, target, evidence = start, end, np.float32(1e-37)
             mass = starting = onward = fill(0)
             for state in range(start, end):
                 if state == shared + entering:
                     shared, onward = state, fill(0)
-                own = values[np.uint64(state)]
-                level, source = (
-                    expected[LEVEL, kmer] + own[SHIFT],
-                    (target - origin) * ROW + WIDTH - shift,
-                )
-                after, beyond = load(backward, source), load(backward, source + WIDTH)
-                weight = after * model.skip
-                precisions, pulls, misfits = fill(0), fill(0), weight * (_SKIP_MISFIT / model.tail)
-                for extra in range(LONGEST):
-                    after, beyond = shift_down(after, beyond), shift_down(beyond, beyond)
-                    cached = (state - origin + 1) * _CACHED + 2 * extra * WIDTH + extra + 1 - shift
-                    gap = load(table, (fields.MEAN * LONGEST + extra) * row + here) - level
-                    path = after * load(cache, cached)
-                    weight, path = weight + path, path * load(cache, cached + WIDTH)
-                    precisions, path = precisions + path, path * gap
-                    pulls, misfits = pulls + path, misfits + path * gap
-                prior = own[PRIOR] / values[np.uint64(shared), PRIOR]
-                at = (shared - origin) * ROW + WIDTH
-                reach, weight = load(forward, at) * prior, weight + LEAK
-                onward += weight * (prior * scale)
-                store(backward, at, onward)
-                mass, starting = mass + weight * (prior * scale), starting + reach * weight
+                prior = values[np.uint64(state), PRIOR] / values[np.uint64(shared), PRIOR]
+                source, cached = (target - origin) * ROW + WIDTH, (state - origin + 1) * _CACHED
                 if is_kept:
-                    own = fit.states[np.uint64(state)]
-                    own[POSTERIOR], own[PRECISION] = (
-                        total(reach * weight),
-                        total(reach * precisions),
+                    after, sums = load(backward, source) * prior, cached + _SUMS
+                    store_totals(
+                        fit.states,
+                        4 * state,
+                        after * load(cache, sums + POSTERIOR * WIDTH),
+                        after * load(cache, sums + PRECISION * WIDTH),
+                        after * load(cache, sums + PULL * WIDTH),
+                        after * load(cache, sums + MISFIT * WIDTH),
                     )
-                    own[PULL], own[MISFIT] = (
-                        total(reach * pulls),
-                        total(reach * misfits) * model.tail,
-                    )
+                    evidence += fit.states[np.uint64(state), POSTERIOR]
+                weight = load(backward, source - shift) * model.skip + LEAK
+                for extra in range(LONGEST):
+                    ahead = extra + 1 - shift
+                    density = load(cache, cached + extra * WIDTH + ahead)
+                    weight += density * load(backward, source + ahead)
+                weight, at = weight * (prior * scale), (shared - origin) * ROW + WIDTH
+                onward, mass = onward + weight, mass + weight
+                store(backward, at, onward)
+                if len(fit.starts):
+                    starting += weight * load(forward, at)
                 target = target + alleles if target + alleles < stop else end
             scale, previous = np.float32(1) / (previous * scale), total(mass)
-            if is_kept:
-                evidence = total(starting) + np.float32(1e-37)
-                for state in range(start, end):
-                    for column in range(4):
-                        fit.states[np.uint64(state), column] *= np.float32(1) / evidence
-                median = here + count_bits(
-                    to_bits(cumulative(starting) < evidence * np.float32(0.5))
-                )
-                low, high = band[entry + left] + WIDTH // 2, band[entry + right] + WIDTH // 2
-                fit.starts[kmer] = edges[0, min(max(median, low), high)]
-        entry += right + 1
+            for state in range(start, end if is_kept else start):
+                for column in range(4):
+                    fit.states[np.uint64(state), column] *= np.float32(1) / evidence
+            if is_kept and len(fit.starts):
+                half = total(starting) * np.float32(0.5)
+                median = here + count_bits(to_bits(cumulative(starting) < half))
+                fit.starts[kmer] = edges[0, min(max(median, WIDTH), band[right - left] + WIDTH // 2)]
+
+
+@inlined
+def _links(
+    first: Indices, radix: Indices, newest: int, kmer: int, left: int, right: int
+) -> tuple[int, int, int, int, int]:
+    """A k-mer's first state and its end, how many in a row share one row before them, the alleles
+    of the base that enters next, and the end of the next k-mer's states."""
+    start, end = first[np.uint64(kmer)], first[np.uint64(kmer + 1)]
+    entering = radix[np.uint64(kmer + newest)] if kmer > left else end - start
+    alleles = radix[np.uint64(kmer + 1 + newest)] if kmer + 1 < right else 1
+    stop = first[np.uint64(kmer + 2)] if kmer + 1 < right else end + 1
+    return start, end, entering, alleles, stop

@@ -4,14 +4,13 @@ import numpy as np
 
 from modcall.engines.native.band import UNALIGNED, Problem, align_events
 from modcall.engines.native.model import Tracking
+from modcall.engines.native.shorts import SHORTS
 from modcall.kernels import Indices
-from modcall.simd import (
-    WIDTH,
-)
 
-WIDE = 8  # vectors in the band of a second try
-MOST_VECTORS = 500_000  # that a second try may take to look at every k-mer with every event
+WIDE = 4  # vectors in the band of a second try
+MOST_VECTORS = 250_000  # that a second try may take to look at every k-mer with every event
 GAP = 40  # k-mers that are worth a second try
+_SPARE = 16  # k-mers
 
 
 def fill_gaps(
@@ -32,22 +31,20 @@ def fill_gaps(
             if end < problem.kmers
             else min(first + reach, problem.event_count)
         )
-        vectors, own = -(-kmers // WIDTH), first_events[start + 1 : end - 1]
+        vectors, own = -(-kmers // SHORTS), first_events[start + 1 : end - 1]
         if vectors * (last - first) > MOST_VECTORS // 5:
             vectors = min(vectors, WIDE)
-        level, sharpness, toll_row = (row[start + 1 :] for row in problem[3:6])
-        gap = Problem(
-            problem.events,
-            first,
-            last,
-            level,
-            sharpness,
-            toll_row,
-            kmers,
-            float(first),
-            (last - first) / kmers,
-            vectors,
-            float(model.bonus),
+        gap = problem._replace(
+            earliest=first,
+            event_count=last,
+            level=problem.level[start + 1 :],
+            sharpness=problem.sharpness[start + 1 :],
+            toll=problem.toll[start + 1 :],
+            kmers=kmers,
+            first_event=float(first),
+            pace=(last - first) / kmers,
+            vectors=vectors,
+            bonus=float(model.bonus),
         )
         aligned, score = align_events(gap, own)
         if (score := score + toll * aligned) > model.least_score * aligned:
@@ -64,8 +61,8 @@ def around(problem: Problem, first_events: Indices) -> Problem:
     first, last = first_events.item(head), first_events.item(tail)
     pace = (last - first) / (tail - head)
     return problem._replace(
-        earliest=max(int(first - 2 * pace * (problem.kmers - len(found) + WIDTH)), 0),
-        event_count=min(int(last + 2 * pace * (problem.kmers - tail + WIDTH)), problem.event_count),
+        earliest=max(int(first - 2 * pace * (problem.kmers - len(found) + _SPARE)), 0),
+        event_count=min(int(last + 2 * pace * (problem.kmers - tail + _SPARE)), problem.event_count),
         first_event=first - pace * head,
         pace=pace,
     )

@@ -18,7 +18,6 @@ from modcall.engines.native.forward_backward import Fit, fit_tiles
 from modcall.engines.native.model import SignalModel
 from modcall.engines.native.ratios import to_evidence
 from modcall.engines.native.scaling import ALIGNED, DRIFT
-from modcall.engines.native.segments import list_segments
 from modcall.engines.native.sites import REACH, score_sites
 from modcall.engines.native.states import (
     States,
@@ -205,13 +204,16 @@ class Hmm:
             sites, wanted, margin = np.zeros(1, np.int64), np.ones(1, bool), len(states.first)
         elif self._effects:
             margin, reach = EFFECT_REACH, 3 * EFFECT_REACH
-        fit = Fit(np.zeros((len(states.values), 4), np.float32), coarse.starts.copy())
-        k, is_aligned = self.table.k, coarse.kmers[ALIGNED]
-        for tiles in list_tiles(sites, wanted, is_aligned, states.first, k, margin, reach):
-            segments = list_segments(
-                trace, coarse.starts, tiles, coarse.calibration, model.segmentation
-            )
-            fit_tiles(segments, tiles, states, expected, model.emission, fit)
+        starts = coarse.starts[: None if everywhere or self._effects else 0].copy()
+        fit = Fit(np.zeros((len(states.values), 4), np.float32), starts)
+        tiles = list_tiles(
+            sites, wanted, coarse.kmers[ALIGNED], coarse.starts, states.first, self.table.k,
+            margin, reach,
+        )  # fmt: skip
+        fit_tiles(
+            trace, coarse.starts, tiles, states, expected, coarse.calibration,
+            model.segmentation, model.emission, fit,
+        )  # fmt: skip
         return fit
 
     def _score(self, problem: _Problem, fit: Fit) -> tuple[SiteEvidence, Integers]:

@@ -41,7 +41,7 @@ class Tracking(NamedTuple):
     worst_error: float
     """A read that errs by more, as a share of the SD of all levels, needs a better score."""
     band: float
-    """The width of the first try, in vectors of 16 k-mers."""
+    """The width of the first try, in vectors of 32 k-mers."""
     bonus: float
     """For each k-mer covered, in a try that looks at all of them; `band_bonus` in any other."""
     band_bonus: float

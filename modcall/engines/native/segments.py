@@ -11,7 +11,7 @@ import numpy as np
 from modcall.engines.native.events import EDGE, SQUARES, SUM, Trace, find_edges
 from modcall.engines.native.model import Segmentation
 from modcall.engines.native.scaling import Calibration
-from modcall.kernels import Indices, Singles, hot_kernel, inlined, lean_kernel
+from modcall.kernels import Indices, Singles, inlined, lean_kernel
 from modcall.simd import (
     LANES,
     WIDTH,
@@ -33,7 +33,8 @@ from modcall.simd import (
 
 LONGEST = 6
 """Events in a segment."""
-MEAN, VARIANCE, WEIGHT, NOISE, NOISE_WEIGHT = range(5)
+MEAN, VARIANCE, WEIGHT, NOISE, NOISE_WEIGHT, KMER_WEIGHT = range(6)
+"""The last is room for `WEIGHT` as one k-mer's noise changes it."""
 LEFT, START, END, RIGHT = range(4)
 """Columns of a tile. The HMM runs over k-mers `LEFT` to `RIGHT`, to score `START` to `END`."""
 
@@ -42,39 +43,29 @@ _OPENING, _CLOSING, _REFUND = range(3)
 
 
 class Segments(NamedTuple):
+    """Of one tile."""
+
     table: Singles
     """`table[field, extra, i]` describes the segment of `extra + 1` events from edge i. It has no
     weight where there is none."""
     edges: Indices
     """The rows `EDGE`, `SUM` and `SQUARES`."""
     band: Indices
-    """For each k-mer of each tile and for its end, the first of the `WIDTH` edges where it may
-    start. The middle one is where the coarse pass put it."""
+    """For each k-mer and for the end, the first of the `WIDTH` edges where it may start. The middle
+    one is where the coarse pass put it."""
+    found: Indices
+    scratch: Singles
 
 
-def list_segments(
-    trace: Trace, starts: Indices, tiles: Indices, read: Calibration, model: Segmentation
-) -> Segments:
-    kmers, samples = _measure(starts, tiles)
-    room = padded(_KEPT * kmers + 3 * WIDTH * len(tiles) + WIDTH)
-    segments = Segments(
-        np.empty((5, LONGEST, room), np.float32),
-        np.empty((3, room), np.int32),
-        np.empty(kmers + len(tiles), np.int32),
+def room_for_segments(kmers: int, samples: int) -> Segments:
+    row, samples = padded(_KEPT * kmers + 2 * WIDTH) | WIDTH, padded(samples + WIDTH)
+    return Segments(
+        np.empty((6, LONGEST, row), np.float32),
+        np.empty((3, row), np.int32),
+        np.empty(kmers + 1, np.int32),
+        np.empty(samples, np.int32),
+        np.empty(max(3 * row, samples), np.float32),
     )
-    found = np.empty(padded(samples + WIDTH), np.int32)
-    strength, ends = np.empty(len(found), np.float32), np.empty((3, room), np.float32)
-    _list_segments(trace, starts, tiles, read, model, found, strength, ends, segments)
-    return segments
-
-
-@lean_kernel
-def _measure(starts: Indices, tiles: Indices) -> tuple[int, int]:
-    kmers = samples = 0
-    for tile in range(len(tiles)):
-        kmers += tiles[tile, RIGHT] - tiles[tile, LEFT]
-        samples = max(samples, starts[tiles[tile, RIGHT]] - starts[tiles[tile, LEFT]])
-    return kmers, samples
 
 
 @inlined
@@ -123,92 +114,82 @@ def _roughness(size: Vector, scatter: Vector, noise: float, model: Segmentation)
     return model.roughness * freedom * log2(1 + scatter / (freedom * noise))
 
 
-@hot_kernel
-def _list_segments(
+@lean_kernel
+def list_segments(
     trace: Trace,
     starts: Indices,
-    tiles: Indices,
+    left: int,
+    right: int,
     read: Calibration,
     model: Segmentation,
-    found: Indices,
-    strength: Singles,
-    ends: Singles,
+    has_noise: bool,
     segments: Segments,
 ) -> None:
-    table, edges, band = segments
+    """Of the k-mers from `left` to `right`. The fields of noise are filled only if asked for."""
+    table, edges, band, found, ends = segments
     sums, kept, row = trace.sums, edges[EDGE], edges.shape[1]
     window = max(2, int(model.window * read.dwell + 0.5))
     noise, gain, field = read.noise**2, 1 / read.scale, LONGEST * row
-    inner, outer = np.float32(model.inner_edge), np.float32(model.outer_edge)
-    size = entry = 0
-    for tile in range(len(tiles) + 1):
-        for extra in range(LONGEST):  # a band reaches past the ends of its tile
-            for at in range(extra * row + size, 5 * field, field):
-                store(table, at, 0)
-        if tile == len(tiles):
-            break
-        origin = size = size + WIDTH
-        left, right = tiles[tile, LEFT], tiles[tile, RIGHT]
-        count = find_edges(
-            trace, starts[left], starts[right], window, model.threshold * read.noise, found
-        )
-        first = min(count, 0)  # a literal would have its callee compiled twice
-        for kmer in range(left, right):
-            # An edge one sample before the coarse boundary is that boundary.
-            limit, end, ahead = starts[kmer + 1] - 1 + (kmer + 1 == right), first, WIDTH
-            while ahead == WIDTH:
-                is_inside = (1 << min(count - end, WIDTH)) - 1
-                ahead = count_bits(is_inside & bits_below(found, end, limit))
-                end += ahead
-            band[entry], entry = size - WIDTH // 2, entry + 1
-            if end - first > _KEPT:
-                size = _keep_strongest(sums, found, first, end, strength, kept, size)
-            else:
-                for n in range(_KEPT):
-                    kept[np.uint64(size + n)] = found[np.uint64(first + n)]
-                size += end - first
-            first = end
-        band[entry], entry, kept[size] = size - WIDTH // 2, entry + 1, starts[right]
-        for signed in range(origin, size + 1):
-            edge, sample = np.uint64(signed), kept[np.uint64(signed)]
-            here = sums[np.uint64(sample)]
-            edges[SUM, edge], edges[SQUARES, edge] = here, trace.squares[np.uint64(sample)]
-            before = np.float32(np.int32(here - sums[np.uint64(max(sample - 1, 0))]))
-            after = np.float32(np.int32(sums[np.uint64(sample + 1)] - here))
-            ends[_OPENING, edge] = inner * after + outer * before
-            ends[_CLOSING, edge] = inner * before + outer * after
-        store(ends, _OPENING * row + size + 1, 0)
-        store(ends, _CLOSING * row + size + 1, 0)
-        store(ends, _CLOSING * row + size + 1 + WIDTH, 0)
-        # Each event's own cost is paid back. Every path holds every event once, so no posterior
-        # changes, but paths that are further along stay within a float's range.
-        for i in range(origin, size + LONGEST, WIDTH):
-            length, _, _, scatter = _describe(edges, i, i + 1)
-            own = _roughness(length, scatter, noise, model) + 0.7
-            store(ends, _REFUND * row + i, where(load(LANES, 0) < size - i, own, 0))
-        for i in range(origin, size, WIDTH):
-            opening, refund = load(ends, _OPENING * row + i), fill(0)
-            for extra in range(LONGEST):
-                exists = load(LANES, 0) < size - i - extra
-                length, inverse, mean, scatter = _describe(edges, i, i + extra + 1)
-                refund += load(ends, _REFUND * row + i + extra)
-                dwell = length * (1 / read.dwell)
-                bits = model.rise * log2(dwell) - model.fall * log2(1 + dwell * (1 / model.knee))
-                bits += refund - _roughness(length, scatter, noise, model)
-                leak = opening + load(ends, _CLOSING * row + i + extra + 1)
-                mean = mean - (leak - 2 * (inner + outer) * mean) * inverse
-                error = (model.noise**2 * noise + model.scatter**2 * scatter * inverse) * inverse
-                at = extra * row + i
-                store(table, MEAN * field + at, where(exists, (mean - read.shift) * gain, 0))
-                store(table, VARIANCE * field + at, where(exists, minimum(error * gain**2, 1e4), 0))
-                store(table, WEIGHT * field + at, where(exists, exp2(clip(bits, -30, 20)), 0))
-                store(
-                    table,
-                    NOISE * field + at,
-                    where(exists, log2((scatter + noise) * inverse * (1 / noise)), 0),
-                )
-                store(
-                    table,
-                    NOISE_WEIGHT * field + at,
-                    where(exists, (length - 1) / (length + model.noise_prior), 0),
-                )
+    inner, outer = model.inner_edge, model.outer_edge
+    count = find_edges(
+        trace, starts[left], starts[right], window, model.threshold * read.noise, found
+    )
+    first = min(count, 0)  # a literal would have its callee compiled twice
+    size = first + WIDTH  # a band reaches past the ends of its tile
+    for kmer in range(left, right):
+        # An edge one sample before the coarse boundary is that boundary.
+        limit, end, ahead = starts[kmer + 1] - 1 + (kmer + 1 == right), first, WIDTH
+        while ahead == WIDTH:
+            is_inside = (1 << min(count - end, WIDTH)) - 1
+            ahead = count_bits(is_inside & bits_below(found, end, limit))
+            end += ahead
+        band[np.uint64(kmer - left)] = size - WIDTH // 2
+        if end - first > _KEPT:
+            size = _keep_strongest(sums, found, first, end, ends, kept, size)
+        else:
+            for n in range(_KEPT):
+                kept[np.uint64(size + n)] = found[np.uint64(first + n)]
+            size += end - first
+        first = end
+    band[right - left], kept[size] = size - WIDTH // 2, starts[right]
+    for signed in range(WIDTH, size + 1):
+        edge, sample = np.uint64(signed), kept[np.uint64(signed)]
+        here = sums[np.uint64(sample)]
+        edges[SUM, edge], edges[SQUARES, edge] = here, trace.squares[np.uint64(sample)]
+        before = np.float32(np.int32(here - sums[np.uint64(max(sample - 1, 0))]))
+        after = np.float32(np.int32(sums[np.uint64(sample + 1)] - here))
+        ends[np.uint64(_OPENING * row + signed)] = inner * after + outer * before
+        ends[np.uint64(_CLOSING * row + signed)] = inner * before + outer * after
+    store(ends, _OPENING * row + size + 1, 0)
+    store(ends, _CLOSING * row + size + 1, 0)
+    store(ends, _CLOSING * row + size + 1 + WIDTH, 0)
+    for at in range(0, (KMER_WEIGHT if has_noise else NOISE) * field, row):
+        store(table, at, 0)
+        store(table, at + size, 0)
+    # Each event's own cost is paid back. Every path holds every event once, so no posterior
+    # changes, but paths that are further along stay within a float's range.
+    for i in range(WIDTH, size + WIDTH + LONGEST, WIDTH):
+        length, _, _, scatter = _describe(edges, i, i + 1)
+        own = _roughness(length, scatter, noise, model) + 0.7
+        store(ends, _REFUND * row + i, where(load(LANES, 0) < size - i, own, 0))
+    for i in range(WIDTH, size, WIDTH):
+        opening, refund = load(ends, _OPENING * row + i), fill(0)
+        for extra in range(LONGEST):
+            exists = load(LANES, 0) < size - i - extra
+            length, inverse, mean, scatter = _describe(edges, i, i + extra + 1)
+            refund += load(ends, _REFUND * row + i + extra)
+            dwell = length * (1 / read.dwell)
+            bits = model.rise * log2(dwell) - model.fall * log2(1 + dwell * (1 / model.knee))
+            bits += refund - _roughness(length, scatter, noise, model)
+            leak = opening + load(ends, _CLOSING * row + i + extra + 1)
+            mean = mean - (leak - 2 * (inner + outer) * mean) * inverse
+            error = (model.noise**2 * noise + model.scatter**2 * scatter * inverse) * inverse
+            at = extra * row + i
+            store(table, MEAN * field + at, where(exists, (mean - read.shift) * gain, 0))
+            store(table, VARIANCE * field + at, where(exists, minimum(error * gain**2, 1e4), 0))
+            store(table, WEIGHT * field + at, where(exists, exp2(clip(bits, -30, 20)), 0))
+            if has_noise:
+                loudness = log2((scatter + noise) * inverse * (1 / noise))
+                trust = (length - 1) / (length + model.noise_prior)
+                store(table, NOISE * field + at, where(exists, loudness, 0))
+                store(table, NOISE_WEIGHT * field + at, where(exists, trust, 0))

@@ -1,60 +1,61 @@
 """Choosing the stretches of a read that the fine pass runs over."""
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modcall.engines.native.segments import END, LEFT, RIGHT, START
-from modcall.kernels import Indices, Integers, Singles, lean_kernel
+from modcall.kernels import Indices, Integers, Singles, hot_kernel
 
 _STATES, _SHORTEST = 384, 48  # in a tile, and its least k-mers; such a tile stays in the cache
 _OVERLAP = 5
-_GROUP = 1024  # k-mers whose segments are listed together
+
+
+class Tiles(NamedTuple):
+    bounds: Indices
+    """A row for each."""
+    kmers: int
+    """With `samples` and `states`: the most in any one."""
+    samples: int
+    states: int
 
 
 def list_tiles(
     sites: Integers,
     wanted: NDArray[np.bool_],
     aligned: Singles,
+    starts: Indices,
     first: Indices,
     k: int,
     margin: int,
     reach: int,
-) -> Iterator[Indices]:
-    """Groups of tiles over the k-mers within `margin` of a site's, if one is wanted within `reach`.
+) -> Tiles:
+    """Tiles over the k-mers within `margin` of a site's, if one is wanted within `reach`.
 
     Tiles are laid out by all the sites, so a site's result does not depend on which are wanted.
     """
     tiles = np.empty((len(first), 4), np.int32)
-    count = _lay_tiles(sites, wanted, aligned, first, k, margin, max(margin, reach), tiles)
-    start = 0
-    while start < count:
-        end = _end_of_group(tiles, start, count)
-        yield tiles[start:end]
-        start = end
+    count, *sizes = _lay_tiles(
+        sites, wanted, aligned, starts, first, k, margin, max(margin, reach), tiles
+    )
+    return Tiles(tiles[:count], *sizes)
 
 
-@lean_kernel
-def _end_of_group(tiles: Indices, start: int, count: int) -> int:
-    kmers = 0
-    while start < count and kmers < _GROUP:
-        kmers, start = kmers + tiles[start, RIGHT] - tiles[start, LEFT], start + 1
-    return start
-
-
-@lean_kernel
+@hot_kernel
 def _lay_tiles(
     sites: Integers,
     wanted: NDArray[np.bool_],
     aligned: Singles,
+    starts: Indices,
     first: Indices,
     k: int,
     margin: int,
     reach: int,
     tiles: Indices,
-) -> int:
+) -> tuple[int, int, int, int]:
     kmers, count, n, next_wanted = len(first) - 1, 0, 0, 0
+    longest = samples = states = 0
     while n < len(sites):
         low, high = max(sites[n] - k + 1 - margin, 0), min(sites[n] + 1 + margin, kmers)
         n += 1
@@ -82,5 +83,7 @@ def _lay_tiles(
                 right += 1
             tiles[count, LEFT], tiles[count, START] = left, start
             tiles[count, END], tiles[count, RIGHT] = end, right
-            count += 1
-    return count
+            count, longest = count + 1, max(longest, right - left)
+            samples = max(samples, starts[right] - starts[left])
+            states = max(states, first[right] - first[left])
+    return count, longest, samples, states

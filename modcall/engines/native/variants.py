@@ -12,7 +12,7 @@ import numpy as np
 from modcall.chemistry.bases import Codes
 from modcall.engines.native.events import Trace
 from modcall.engines.native.forward_backward import ENDS, LEAK, advance
-from modcall.engines.native.model import Emission, SignalModel, Variants
+from modcall.engines.native.model import Emission, Segmentation, SignalModel, Variants
 from modcall.engines.native.scaling import ALIGNED, Calibration
 from modcall.engines.native.segments import (
     END,
@@ -23,6 +23,7 @@ from modcall.engines.native.segments import (
     WEIGHT,
     Segments,
     list_segments,
+    room_for_segments,
 )
 from modcall.engines.native.sites import (
     MEAN_SHIFT,
@@ -40,7 +41,6 @@ _SITE, _EDITS = START, END  # here a tile's middle columns hold the site's numbe
 _ANCHOR_SEARCH = 4  # bases beyond a site's k-mers within which the basecall must match again
 _LONGEST_INDEL = 6
 _MARGIN = 2  # k-mers on either side that both sequences share
-_GROUP = 48
 _MISFIT_BY_EDIT = 0.03  # with less, the basecall seldom wins
 _PLAINLY_UNMODIFIED = -4.0
 
@@ -81,18 +81,16 @@ def compare_basecalls(
     found = Alternatives(untested[0], untested[1], np.zeros_like(scores.plain))
     k = len(states.radix) - len(states.first) + 2
     tiles = np.empty((len(sites), 4), np.int32)
-    count = _choose(basecall, coarse, sites, states.radix, scores, k, model.variants, tiles)
+    count, kmers, samples = _choose(basecall, starts, coarse, sites, states.radix, scores, k, model.variants, tiles)
     if not count:
         return found
     split = np.empty((scores.plain.shape[1], k, 6), np.float32)
-    scratch = np.zeros((4, 2 * LONGEST * WIDTH), np.float32)
-    for start in range(0, count, _GROUP):
-        group = tiles[start : min(start + _GROUP, count)]
-        segments = list_segments(trace, starts, group, read, model.segmentation)
-        _compare(
-            basecall, segments, group, expected, lookup, states, fits, sites, scores,
-            model.emission, model.variants, split, scratch, found,
-        )  # fmt: skip
+    scratch = np.zeros((3, LONGEST * WIDTH), np.float32)
+    _compare(
+        basecall, trace, starts, tiles[:count], expected, lookup, states, fits, sites, scores, read,
+        model.segmentation, model.emission, model.variants, room_for_segments(kmers, samples),
+        split, scratch, found,
+    )  # fmt: skip
     return found
 
 
@@ -105,6 +103,7 @@ def _matches(basecall: Basecall, base: int) -> bool:
 @hot_kernel
 def _choose(
     basecall: Basecall,
+    starts: Indices,
     coarse: Singles,
     sites: Integers,
     radix: Indices,
@@ -112,8 +111,12 @@ def _choose(
     k: int,
     model: Variants,
     tiles: Indices,
-) -> int:
-    """A tile over the k-mers that the differences change, for each site worth testing."""
+) -> tuple[int, int, int]:
+    """A tile over the k-mers that the differences change, for each site worth testing.
+
+    Returns their number, and the most k-mers and samples in one.
+    """
+    kmers = samples = 0
     count, size, position = 0, len(basecall.reference), basecall.position
     for n in range(len(sites)):
         site = sites[n]
@@ -154,14 +157,17 @@ def _choose(
             is_usable &= coarse[ALIGNED, kmer] > 0
         tiles[count, LEFT], tiles[count, RIGHT] = left, right
         tiles[count, _SITE], tiles[count, _EDITS] = n, edits << 16 | first - left << 8 | last - left
-        count += is_usable
-    return count
+        if is_usable:
+            count, kmers = count + 1, max(kmers, right - left)
+            samples = max(samples, starts[right] - starts[left])
+    return count, kmers, samples
 
 
 @hot_kernel
 def _compare(
     basecall: Basecall,
-    segments: Segments,
+    trace: Trace,
+    starts: Indices,
     tiles: Indices,
     expected: Singles,
     lookup: Lookup,
@@ -169,8 +175,11 @@ def _compare(
     fits: Singles,
     sites: Integers,
     scores: Scores,
+    read: Calibration,
+    segmentation: Segmentation,
     emission: Emission,
     model: Variants,
+    segments: Segments,
     split: Singles,
     scratch: Singles,
     found: Alternatives,
@@ -181,17 +190,13 @@ def _compare(
     of the reference.
     """
     reference, called, position = basecall
-    table, _, band = segments
-    rows, weights, cache = scratch[0], scratch[1], scratch[2]
-    canonical = lookup.canonical
-    k, entry, mask = split.shape[1], 0, len(canonical) - 1
+    table, band, canonical = segments.table, segments.band, lookup.canonical
+    rows, cache, offsets = scratch[0], scratch[1], scratch[2]
+    k, mask = split.shape[1], len(canonical) - 1
     for tile in range(len(tiles)):
-        left, right, n, packed = (
-            tiles[tile, LEFT],
-            tiles[tile, RIGHT],
-            tiles[tile, _SITE],
-            tiles[tile, _EDITS],
-        )
+        left, right = np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
+        n, packed = tiles[tile, _SITE], tiles[tile, _EDITS]
+        list_segments(trace, starts, left, right, read, segmentation, k < 0, segments)
         site, first, last = sites[n], left + (packed >> 8 & 255), left + (packed & 255)
         added = position[last] - position[first] - (last - first)
         own_site = site + added * (site >= last)
@@ -202,14 +207,14 @@ def _compare(
         for base in range(left, right + k - 1):
             code = (code * 4 + (reference[base] & 3)) & mask
             if base - k + 1 >= left:
-                scratch[3, base - k + 1 - left] = (
+                offsets[base - k + 1 - left] = (
                     expected[LEVEL, base - k + 1] - canonical[code, LEVEL]
                 )
         alleles, best, plain = states.radix[site] if _matches(basecall, site) else 1, -1e9, 0.0
         for allele in range(-1, alleles):
             count = right - left + (added if allele >= 0 else 0)
             store(rows, WIDTH, load(ENDS, 0))
-            evidence, here = 1.0, band[entry]
+            evidence, here = 1.0, band[0]
             for base in range(left, left + count + k - 1):
                 if allele < 0 or base <= first:
                     code = (code * 4 + (reference[base] & 3)) & mask
@@ -221,7 +226,7 @@ def _compare(
                 if step < 0:
                     continue
                 nearest = (2 * step + 1) * (right - left) // (2 * count)
-                level = canonical[code, LEVEL] + scratch[3, nearest]
+                level = canonical[code, LEVEL] + offsets[nearest]
                 variance = min(expected[VARIANCE, left + nearest], 100.0)
                 j = base - (site if allele < 0 else own_site)
                 if 0 <= j < k:  # the site's neighbours keep their likely shifts
@@ -237,15 +242,12 @@ def _compare(
                     shift, _, unsure = shift_of(key, lookup)
                     level, variance = level + shift, variance + emission.uncertainty * unsure
                 onto = min(
-                    band[entry + (step + 1) * (right - left) // count], here + WIDTH - LONGEST
+                    band[(step + 1) * (right - left) // count], here + WIDTH - LONGEST
                 )
-                for extra in range(LONGEST):
-                    at = (WEIGHT * LONGEST + extra) * table.shape[2] + onto - extra - 1
-                    store(weights, extra * WIDTH, load(table, at))
                 source = WIDTH + onto - here
                 arriving = advance(
-                    table, onto, weights, level, variance, emission, rows, source, cache, 0
-                )
+                    table, onto, WEIGHT, level, variance, emission, rows, source, cache, 0
+                )[0]
                 mass, here = total(arriving) + LEAK, onto
                 store(rows, WIDTH, arriving * (1 / mass) + LEAK)
                 evidence *= mass
@@ -261,4 +263,3 @@ def _compare(
             lead = max(lead, scores.plain[n, allele] - scores.plain[n, 0])
         found.llr[n] = best - lead
         found.log_odds[n] = best - lead - model.penalty - model.edit_penalty * (packed >> 16)
-        entry += right - left + 1
