@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core import codegen, compiler, event
 from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
@@ -80,6 +80,24 @@ class _Cache(FunctionCache):
                 )
 
 
+class _Library(codegen.JITCodeLibrary):
+    """Optimises a kernel once, as a whole. Numba would do it twice, and each function before."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes, builder = self._codegen._module_pass_manager()
+        passes.run(self._final_module, builder)
+
+
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _Library(self.state.targetctx.codegen(), func.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(func)
+
+
 @cache
 def _cache_folder(package: Path) -> str:
     """Named after the package's source: Numba misses edits to the kernels that a kernel calls."""
@@ -125,7 +143,7 @@ def inlined(function: Function) -> Function:
 
 
 def _compiled(function: Function, **options: Any) -> Any:
-    return numba.njit(**_OPTIONS, **options)(function)
+    return numba.njit(pipeline_class=_Compiler, **_OPTIONS, **options)(function)
 
 
 def _cached(function: Function, **options: bool) -> Function:

@@ -27,6 +27,11 @@ _FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _FAST = ("fast",)
 _EXACT = ("nnan",)  # a division is one instruction, where an estimate and its correction are three
 _BOW = 0.3431
+_EARLIER = [
+    [lane // step * step - 1 if lane & step else WIDTH for lane in range(WIDTH)]
+    for step in (1, 2, 4, 8)
+]
+"""For each step of a running sum, the lane that each one adds; `WIDTH` stands for none."""
 
 
 def padded(size: int) -> int:
@@ -145,8 +150,28 @@ def store(builder: Any, array: Any, start: Any, values: Any) -> None:
 @intrinsic(FLOATS, np.int32, types.intp, types.intp)
 def difference(builder: Any, array: Any, first: Any, second: Any) -> Any:
     """The integers from `first` less those from `second`; right even if running sums overflow."""
-    one, other = (builder.load(pointer(builder, array, at, _INTS), align=4) for at in (first, second))
+    one, other = (
+        builder.load(pointer(builder, array, at, _INTS), align=4) for at in (first, second)
+    )
     return builder.sitofp(builder.sub(one, other), _FLOATS)
+
+
+@intrinsic(FLOATS, np.int16, types.intp)
+def load_samples(builder: Any, array: Any, start: Any) -> Any:
+    samples = pointer(builder, array, start, ir.VectorType(ir.IntType(16), WIDTH))
+    return builder.sitofp(builder.load(samples, align=2), _FLOATS)
+
+
+@intrinsic(types.int32, np.int32, types.intp, FLOATS, types.int32)
+def store_running_sums(builder: Any, array: Any, start: Any, values: Any, before: Any) -> Any:
+    """Of whole numbers, on top of the sum before them. Returns the last; they may overflow."""
+    sums = builder.fptosi(values, _INTS)
+    for lanes in _EARLIER:
+        sums = builder.add(sums, builder.shuffle_vector(sums, _INTS(0), _INTS(lanes)))
+    builder.store(
+        builder.add(sums, _splat(builder, before)), pointer(builder, array, start, _INTS), align=4
+    )
+    return builder.add(before, builder.extract_element(sums, _INT(WIDTH - 1)))
 
 
 @intrinsic(FLOATS, FLOATS)
@@ -258,8 +283,8 @@ def first_lane(builder: Any, values: Any) -> Any:
 
 @intrinsic(FLOATS, FLOATS)
 def cumulative(builder: Any, values: Any) -> Any:
-    for step in (1, 2, 4, 8):
-        earlier = _window(builder, _FLOATS(0.0), values, WIDTH - step)
+    for lanes in _EARLIER:
+        earlier = builder.shuffle_vector(values, _FLOATS(0.0), _INTS(lanes))
         values = builder.fadd(values, earlier, flags=_FAST)
     return values
 

@@ -7,7 +7,7 @@ from modcall.engines.native.events import EDGE, SQUARES, SUM
 from modcall.engines.native.model import Tracking
 from modcall.engines.native.scaling import Calibration, mean_levels, moments, open_share
 from modcall.engines.native.states import MEAN_SHIFT, OPENNESS, VARIANCE
-from modcall.kernels import Indices, Singles, hot_kernel, lean_kernel
+from modcall.kernels import Indices, Singles, hot_kernel
 from modcall.simd import (
     WIDTH,
     absolute,
@@ -84,11 +84,12 @@ def describe_kmers(
     return total(shifts) / kmers, total(tolls) / kmers
 
 
-@lean_kernel
+@hot_kernel
 def event_moments(events: Indices, start: int, end: int, means: Singles) -> tuple[float, float]:
     count = min(end - start, len(means))
+    stride = (end - start) / count
     for n in range(count):
-        i = start + n * (end - start) // count
+        i = start + int(n * stride)
         size = max(events[EDGE, i + 1] - events[EDGE, i], 1)
         means[n] = np.int32(events[SUM, i + 1] - events[SUM, i]) / size
     return moments(means[:count])

@@ -12,6 +12,7 @@ from modcall.engines.native.gaps import GAP, MOST_VECTORS, WIDE, around, fill_ga
 from modcall.engines.native.model import Tracking
 from modcall.engines.native.scaling import Calibration, calibrate, moments
 from modcall.engines.native.shorts import SHORTS
+from modcall.errors import ReadSkipped
 from modcall.kernels import Indices, Singles
 from modcall.simd import WIDTH, padded
 
@@ -21,7 +22,9 @@ _PLAUSIBLE = 1.4  # times the scale that the file states
 _STRONG = 0.25  # mean shifts, in SDs of the levels
 _REFITS = 3
 _PLAIN = 0.3  # the weight of the shifts in a read that is taken to have few
-LEAST_ALIGNED = 0.35
+_LEAST_ALIGNED = 0.35
+_NOISIER = 1.3
+_NOISY_SCORE = 0.15  # what a read with large errors needs more, for each k-mer
 _HALF = 0.5
 _CLOSE = 0.11  # a change of scale, in SDs of the levels, that is not worth aligning again for
 
@@ -41,7 +44,7 @@ class Guide(NamedTuple):
     """Whether much of the signal may come before the first base, as with RNA."""
     bases: int
     """In the whole basecall."""
-    scale: float = 0.0
+    scale: float
     """Of an earlier alignment, to stay close to; 0 if there is none."""
 
 
@@ -62,17 +65,29 @@ class Coarse(NamedTuple):
 def align_coarsely(
     trace: Trace, expected: Singles, kmers: int, typical: float, guide: Guide, model: Tracking
 ) -> Coarse:
-    """The best of a few tries; most reads need one. `typical` is the usual variance of a level."""
-    read = _Read(trace, expected, kmers, typical, guide, model)
+    """`typical` is the usual variance of a level. Raises `ReadSkipped`."""
+    for _ in range(1 + guide.leader):
+        best = _best_try(_Read(trace, expected, kmers, typical, guide, model), model)
+        error = math.sqrt(best.calibration.variance_scale * typical)
+        needed = model.least_score + _NOISY_SCORE * (error > model.worst_error * model.level_sd)
+        if best.fraction >= _LEAST_ALIGNED and best.score >= needed * kmers:
+            return best
+        guide = guide._replace(noise=_NOISIER * guide.noise)  # a quiet tail understates it
+    raise ReadSkipped("signal does not fit the reference")
+
+
+def _best_try(read: "_Read", model: Tracking) -> Coarse:
+    """Most reads need one."""
+    kmers = read.problem.kmers
     narrow, whole = read.problem, -(-kmers // SHORTS)
-    every = narrow._replace(vectors=whole, bonus=float(model.bonus))
+    every = Problem(*narrow[:-2], whole, model.bonus)
     start = min(int(narrow.first_event), narrow.event_count - 1)
     end = max(int(narrow.first_event + narrow.pace * kmers), start + 1)
     first_try, guess = every if whole <= WIDE else narrow, read.scaled_by(start, end)
     best = read.refine(first_try, guess, _REFITS)
 
     def worth(one: Coarse) -> float:
-        return one.score + float(model.bonus) * one.fraction * kmers
+        return one.score + model.bonus * one.fraction * kmers
 
     if read.strength > _STRONG:  # a blend of such levels is nothing like an unmodified read's
         plain = read.refine(first_try, read.scaled_by(start, end, _PLAIN), _REFITS)
@@ -97,7 +112,7 @@ def align_coarsely(
 
 def _is_plain(fraction: float, score: float, model: Tracking) -> bool:
     """Whether enough of a read fits well enough to trust its calibration."""
-    return fraction > _HALF and score > fraction * float(model.good_score)
+    return fraction > _HALF and score > fraction * model.good_score
 
 
 class _Read:
@@ -123,9 +138,9 @@ class _Read:
         shifts, _ = describe_kmers(expected, kmers, self._unscaled, typical, 1.0, rows)
         self._level_mean, self._level_sd = moments(rows[0, :kmers])
         # A repeat may have few levels; events are still scored against unrelated sequence.
-        self._breadth = max(self._level_sd, float(model.level_sd))
+        self._breadth = max(self._level_sd, model.level_sd)
         self.strength = math.sqrt(shifts) / self._breadth
-        leader = max(count - float(model.events_per_base) * guide.bases, 0) * guide.leader
+        leader = max(count - model.events_per_base * guide.bases, 0) * guide.leader
         first, last = (leader + (count - leader) * share for share in (guide.first, guide.last))
         scores, pace = np.empty((4, padded(count)), np.float32), (last - first) / kmers
         self.problem = Problem(
@@ -139,40 +154,39 @@ class _Read:
             first,
             pace,
             int(model.band),
-            float(model.band_bonus),
+            model.band_bonus,
         )
 
     def scaled_by(self, start: int, end: int, modified: float = 1.0) -> Calibration:
         """So that these events have the mean and spread of the k-mers."""
         mean, sd = event_moments(self._events, start, end, np.empty(_SAMPLE, np.float32))
-        read, level_mean, level_sd = (
-            self._unscaled._replace(modified=modified),
-            self._level_mean,
-            self._level_sd,
-        )
+        level_mean, level_sd = self._level_mean, self._level_sd
         if modified != 1:
+            read = self._unscaled._replace(modified=modified)
             describe_kmers(
                 self._expected, self.problem.kmers, read, self._typical, 1.0, self._kmers
             )
             level_mean, level_sd = moments(self._kmers[0, : self.problem.kmers])
-        scale, stated = sd / level_sd, self._guide.level_sd / float(self._model.level_sd)
+        level_mean += self._model.event_mean * self._breadth
+        scale = sd / level_sd / self._model.event_spread
+        stated = self._guide.level_sd / self._model.level_sd
         if self._guide.leader and 1 / _PLAUSIBLE < scale / stated < _PLAUSIBLE:  # it may mislead
             scale = math.sqrt(scale * stated)
         scale = self._guide.scale or scale
-        return read._replace(shift=mean - scale * level_mean, scale=scale)
+        return Calibration(mean - scale * level_mean, scale, self._guide.noise, modified=modified)
 
     def refine(self, problem: Problem, read: Calibration, passes: int) -> Coarse:
         """Align and calibrate in turn, until the calibration hardly changes."""
         events, expected, model, breadth = self._events, self._expected, self._model, self._breadth
         kmers, row, strength = problem.kmers, expected.shape[1], self.strength
-        first_events, tolerance = np.empty(row, np.int32), float(model.tolerance * breadth) ** 2
+        first_events, tolerance = np.empty(row, np.int32), (model.tolerance * breadth) ** 2
         # An alignment confirms the fit that it was made with, the more so the larger the shifts.
         close = _CLOSE / (1 + (strength / _STRONG) ** 2)
         for _ in range(passes * (1 + (strength > _STRONG))):
             score_events(events, problem.event_count, read, breadth, model, problem.events)
             _, toll = describe_kmers(expected, kmers, read, self._typical, tolerance, self._kmers)
             # With a toll on stays alone, a path would rush through the k-mers.
-            paced = problem._replace(bonus=problem.bonus - toll)
+            paced = Problem(*problem[:-1], problem.bonus - toll)
             aligned, score = align_events(paced, first_events)
             score += toll * aligned
             starts, rows, fit = self._calibrate(first_events, read)

@@ -4,7 +4,8 @@ import numpy as np
 
 from modcall.chemistry.bases import Codes
 from modcall.engines.native.sites import Scores
-from modcall.kernels import Indices, Integers, Singles, hot_kernel
+from modcall.engines.native.states import States, prior_odds
+from modcall.kernels import Integers, Singles, hot_kernel
 from modcall.simd import WIDTH, clip, fill, load, store, total
 from modcall.tables.table import EFFECT_REACH, KmerTable
 
@@ -30,18 +31,17 @@ def add_effects(
     offset: int,
     bases: Codes,
     sites: Integers,
-    radix: Indices,
+    states: States,
     alleles: Integers,
     effects: tuple[Singles, Singles],
-    log_prior: Singles,
     scores: Scores,
 ) -> None:
     """`z` has the standardised residuals of the k-mers; a site's span starts `offset` before it."""
     margin = _SPAN + WIDTH
     rows = np.zeros((4, z.shape[1] + 2 * margin), np.float32)
     rows[:3, margin:-margin], rows[3, margin:-margin] = z, z[2] != 0
-    chances = np.zeros_like(log_prior)
-    _add(rows, margin - offset, bases, sites, radix, alleles, *effects, log_prior, chances, scores)
+    chances = np.zeros_like(scores.plain)
+    _add(rows, margin - offset, bases, sites, states, alleles, *effects, chances, scores)
 
 
 @hot_kernel
@@ -50,21 +50,20 @@ def _add(
     origin: int,
     bases: Codes,
     sites: Integers,
-    radix: Indices,
+    states: States,
     alleles: Integers,
     weights: Singles,
     constants: Singles,
-    log_prior: Singles,
     chances: Singles,
     scores: Scores,
 ) -> None:
     """Each site is judged on what is left once the other sites' likely effects are taken off."""
-    row = rows.shape[1]
+    row, radix = rows.shape[1], states.radix
     for n in range(len(sites)):
         site, mass = sites[n], 0.0
         for allele in range(radix[site] if scores.misfit[n] >= 0 else 0):
             gap = scores.log_likelihood[n, allele] - scores.log_likelihood[n, 0]
-            chances[n, allele] = np.exp(min(gap + log_prior[n, allele], 30.0))
+            chances[n, allele] = np.exp(min(gap, 40.0)) * prior_odds(states, site, allele)
             mass += chances[n, allele]
         for allele in range(1, radix[site] if scores.misfit[n] >= 0 else 0):
             chances[n, allele] /= mass

@@ -5,8 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.kernels import Indices, hot_kernel, inlined, lean_kernel
-from modcall.simd import WIDTH, absolute, append_set_bits, difference, padded, to_bits
+from modcall.kernels import Indices, hot_kernel, inlined
+from modcall.simd import (
+    WIDTH,
+    absolute,
+    append_set_bits,
+    clip,
+    difference,
+    load_samples,
+    padded,
+    store_running_sums,
+    to_bits,
+)
 
 Samples = NDArray[np.int16]
 
@@ -28,23 +38,26 @@ class Trace(NamedTuple):
 
 
 def running_sums(raw: Samples) -> Trace:
-    sums, squares = np.empty((2, padded(len(raw))), np.int32)
+    size = padded(len(raw))
+    sums, squares = np.empty(size, np.int32), np.empty(size, np.int32)
     return Trace(sums, squares, len(raw), _accumulate(raw, sums, squares))
 
 
-@lean_kernel
+@hot_kernel
 def _accumulate(raw: Samples, sums: Indices, squares: Indices) -> int:
     centre = 0
     for i in range(64):
         centre += raw[len(raw) * i // 64]
     centre //= 64
-    total = total_squares = 0
-    for i in range(len(raw)):
-        sums[i], squares[i] = total, total_squares
-        sample = min(max(raw[i] - centre, -_WIDEST), _WIDEST)
-        total, total_squares = total + sample, total_squares + sample * sample
-    for i in range(len(raw), len(sums)):
-        sums[i], squares[i] = total, total_squares
+    total = total_squares = sums[0] = squares[0] = np.int32(0)
+    whole = len(raw) // WIDTH * WIDTH
+    for i in range(0, whole, WIDTH):
+        samples = clip(load_samples(raw, i) - centre, -_WIDEST, _WIDEST)
+        total = store_running_sums(sums, i + 1, samples, total)
+        total_squares = store_running_sums(squares, i + 1, samples * samples, total_squares)
+    for i in range(whole, len(sums) - 1):
+        sample = min(max(raw[i] - centre, -_WIDEST), _WIDEST) if i < len(raw) else 0
+        sums[i + 1], squares[i + 1] = sums[i] + sample, squares[i] + sample * sample
     return centre
 
 
@@ -53,7 +66,7 @@ def sample_noise(raw: Samples, lag: int) -> float:
     return _median_difference(raw, lag, np.zeros(512, np.int32)) / (0.6745 * 2**0.5)
 
 
-@lean_kernel
+@hot_kernel
 def _median_difference(raw: Samples, lag: int, counts: Indices) -> float:
     remaining = 0.0
     for i in range(lag, len(raw), 1 + len(raw) // _NOISE_SAMPLES):

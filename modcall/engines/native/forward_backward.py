@@ -101,7 +101,9 @@ def _weigh(table: Singles, band: int, noise: float, model: Emission) -> None:
     row, field = table.shape[2], LONGEST * table.shape[2]
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
-        gap = load(table, fields.NOISE * field + at) - (model.noise_slope * noise + model.noise_offset)
+        gap = load(table, fields.NOISE * field + at) - (
+            model.noise_slope * noise + model.noise_offset
+        )
         misfit = 1 + model.noise_weight * load(table, fields.NOISE_WEIGHT * field + at) * gap * gap
         weight = load(table, fields.WEIGHT * field + at) / (misfit * misfit)
         store(table, fields.KMER_WEIGHT * field + at, weight)
@@ -127,7 +129,11 @@ def advance(
     """
     row, field = table.shape[2], LONGEST * table.shape[2]
     arriving = load(rows, source) * model.skip
-    precisions, pulls, misfits = fill(0), fill(0), arriving * (np.float32(_SKIP_MISFIT) / model.tail)
+    precisions, pulls, misfits = (
+        fill(0),
+        fill(0),
+        arriving * (np.float32(_SKIP_MISFIT) / model.tail),
+    )
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
         gap = load(table, fields.MEAN * field + at) - level
@@ -167,7 +173,10 @@ def _fit_tiles(
     table, edges, band, _, _ = segments
     first, radix, values, _ = states
     forward, backward, has_noise = rows[0], rows[1], model.noise_weight > 0
-    newest, weights = len(radix) - len(first) + 1, fields.KMER_WEIGHT if has_noise else fields.WEIGHT
+    newest, weights = (
+        len(radix) - len(first) + 1,
+        fields.KMER_WEIGHT if has_noise else fields.WEIGHT,
+    )
     store(cache, _CACHED - WIDTH, 0)
     for tile in range(len(tiles)):
         left, right = np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
@@ -247,7 +256,9 @@ def _fit_tiles(
             if is_kept and len(fit.starts):
                 half = total(starting) * np.float32(0.5)
                 median = here + count_bits(to_bits(cumulative(starting) < half))
-                fit.starts[kmer] = edges[0, min(max(median, WIDTH), band[right - left] + WIDTH // 2)]
+                fit.starts[kmer] = edges[
+                    0, min(max(median, WIDTH), band[right - left] + WIDTH // 2)
+                ]
 
 
 @inlined

@@ -44,7 +44,7 @@ def fill_gaps(
             first_event=float(first),
             pace=(last - first) / kmers,
             vectors=vectors,
-            bonus=float(model.bonus),
+            bonus=model.bonus,
         )
         aligned, score = align_events(gap, own)
         if (score := score + toll * aligned) > model.least_score * aligned:
@@ -62,7 +62,9 @@ def around(problem: Problem, first_events: Indices) -> Problem:
     pace = (last - first) / (tail - head)
     return problem._replace(
         earliest=max(int(first - 2 * pace * (problem.kmers - len(found) + _SPARE)), 0),
-        event_count=min(int(last + 2 * pace * (problem.kmers - tail + _SPARE)), problem.event_count),
+        event_count=min(
+            int(last + 2 * pace * (problem.kmers - tail + _SPARE)), problem.event_count
+        ),
         first_event=first - pace * head,
         pace=pace,
     )

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from modcall.chemistry.bases import Codes
 from modcall.engines.native import features
 from modcall.engines.native import states as rows
-from modcall.engines.native.coarse import LEAST_ALIGNED, Coarse, Guide, align_coarsely
+from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
 from modcall.engines.native.effects import add_effects, flatten_effects
 from modcall.engines.native.events import Trace, running_sums, sample_noise
 from modcall.engines.native.forward_backward import Fit, fit_tiles
 from modcall.engines.native.model import SignalModel
 from modcall.engines.native.ratios import to_evidence
-from modcall.engines.native.scaling import ALIGNED, DRIFT
+from modcall.engines.native.scaling import ALIGNED, DRIFT, adjust
 from modcall.engines.native.sites import REACH, score_sites
 from modcall.engines.native.states import (
     States,
@@ -31,13 +31,11 @@ from modcall.engines.native.tiles import list_tiles
 from modcall.engines.native.variants import Basecall, compare_basecalls
 from modcall.engines.results import KmerStatistics, SignalAlignment, SiteEvidence
 from modcall.errors import ReadSkipped
-from modcall.kernels import Integers, Singles
+from modcall.kernels import Integers, Singles, hot_kernel
 from modcall.reads.read import Candidates, Read
 from modcall.tables.table import EFFECT_REACH, KmerTable
 
 SHORTEST_ALIGNMENT = 40
-_NOISIER = 1.3
-_NOISY_SCORE = 0.15  # what a read with large errors needs more, for each k-mer
 
 Control = Callable[[Read], Singles]
 """What unmodified reads showed at each k-mer of a read, 5' to 3': rows of the table's error in
@@ -72,7 +70,7 @@ class Hmm:
     def __init__(self, table: KmerTable, model: SignalModel, control: Control | None) -> None:
         self.table = table
         self.model = model
-        self._control = control
+        self._control, self._letters = control, table.letters
         self._lookup = flatten(table, self.model)
         self._typical_variance = float(table.canonical.spread.mean()) ** 2
         self._is_rna = table.chemistry.molecule == "rna"
@@ -81,7 +79,7 @@ class Hmm:
 
     def score(self, read: Read, candidates: Candidates) -> SiteEvidence:
         problem = self._begin(read, candidates, None)
-        return self._score(problem, self._fit(problem))[0]
+        return self._score(problem, self._fit(problem))
 
     def align(self, read: Read, candidates: Candidates) -> SignalAlignment:
         problem = self._begin(read, candidates, None)
@@ -99,14 +97,15 @@ class Hmm:
 
     def rescore(self, aligned: CoarseAlignment, odds: Singles | None = None) -> SiteEvidence:
         problem = self._resume(aligned, odds)
-        return self._score(problem, self._fit(problem))[0]
+        return self._score(problem, self._fit(problem))
 
     def observe(
         self, aligned: CoarseAlignment, odds: Singles, everywhere: bool = False
     ) -> tuple[SiteEvidence, KmerStatistics, SignalAlignment | None]:
         problem = self._resume(aligned, odds)
         fit = self._fit(problem, everywhere)
-        evidence, alleles = self._score(problem, fit)
+        evidence = self._score(problem, fit)
+        alleles = self._lookup.alleles[aligned.basecall.reference[aligned.sites] & 3]
         weights = np.ones_like(problem.odds)
         weights[:, 4:] = np.exp(evidence.llr[self._order])
         weights = np.take_along_axis(weights * problem.odds, alleles, axis=1)
@@ -128,50 +127,43 @@ class Hmm:
             raise ReadSkipped("alignment too short")
         if len(read.signal.raw) < 2 * len(read.bases):
             raise ReadSkipped("signal too short for its basecall")
-        order, index, position = self._order, candidates.index, read.basecall_index
-        if self._is_rna:
-            index = len(read.bases) - 1 - index
-            position = np.where(position < 0, position, len(read.basecall) - 1 - position)
+        order = self._order
         basecall = Basecall(
             _plain(read.bases[order], np.uint8),
             _plain(read.basecall[order], np.uint8),
-            _plain(position[order], np.int32),
+            np.array(read.basecall_index[order], np.int32),
         )
-        sites, wanted = _plain(index[order], np.int64), _plain(candidates.wanted[order], bool)
+        sites, wanted = (
+            np.array(candidates.index[order], np.int64),
+            _plain(candidates.wanted[order], bool),
+        )
+        if self._is_rna:
+            _count_from_end(sites, basecall)
         control = self._control(read)[:, order] if self._control else None
         raw = _plain(read.signal.raw, np.int16)
         trace, model = running_sums(raw), self.model.tracking
         expected, states, odds = self._expect(basecall.reference, sites, odds, control)
-        kmers, guide = len(states.first) - 1, self._guide(read, raw, basecall)._replace(scale=scale)
+        kmers, guide = len(states.first) - 1, self._guide(read, raw, basecall, scale)
         coarse = align_coarsely(trace, expected, kmers, self._typical_variance, guide, model)
-        if self._is_rna and not self._fits(coarse, kmers):  # a quiet tail understates the noise
-            guide = guide._replace(noise=_NOISIER * guide.noise)
-            coarse = align_coarsely(trace, expected, kmers, self._typical_variance, guide, model)
-        if not self._fits(coarse, kmers):
-            raise ReadSkipped("signal does not fit the reference")
         aligned = CoarseAlignment(read, basecall, sites, wanted, control, coarse)
-        return _Problem(aligned, trace, _adjust(expected, coarse), states, odds)
-
-    def _fits(self, coarse: Coarse, kmers: int) -> bool:
-        model = self.model.tracking
-        error = math.sqrt(coarse.calibration.variance_scale * self._typical_variance)
-        needed = model.least_score + _NOISY_SCORE * (error > model.worst_error * model.level_sd)
-        return coarse.fraction >= LEAST_ALIGNED and coarse.score >= needed * kmers
+        adjust(expected, coarse.kmers, coarse.calibration)
+        return _Problem(aligned, trace, expected, states, odds)
 
     def _resume(self, aligned: CoarseAlignment, odds: Singles | None) -> _Problem:
         bases, sites = aligned.basecall.reference, aligned.sites
         expected, states, odds = self._expect(bases, sites, odds, aligned.control)
         trace = running_sums(_plain(aligned.read.signal.raw, np.int16))
-        return _Problem(aligned, trace, _adjust(expected, aligned.coarse), states, odds)
+        adjust(expected, aligned.coarse.kmers, aligned.coarse.calibration)
+        return _Problem(aligned, trace, expected, states, odds)
 
-    def _guide(self, read: Read, raw: NDArray[np.int16], basecall: Basecall) -> Guide:
+    def _guide(self, read: Read, raw: NDArray[np.int16], basecall: Basecall, scale: float) -> Guide:
         chemistry, signal, called = self.table.chemistry, read.signal, len(basecall.bases)
         slowest = 1.3 * signal.sample_rate / chemistry.bases_per_second
         dwell = min(len(raw) / called, slowest)
         leader = len(raw) - int(dwell * called) if self._is_rna else 0
         first = max(max(basecall.position[:16].tolist()) - 15, 0)
         last = max(basecall.position[-16:].tolist())
-        lag = max(2, round(float(self.model.tracking.window) * dwell)) // 2
+        lag = max(2, round(self.model.tracking.window * dwell)) // 2
         return Guide(
             first=first / called,
             last=last / called if last > first else 1.0,
@@ -180,6 +172,7 @@ class Hmm:
             level_sd=chemistry.level_sd / float(signal.scale),
             leader=self._is_rna,
             bases=called,
+            scale=scale,
         )
 
     def _expect(
@@ -191,7 +184,8 @@ class Hmm:
             known[[rows.LEVEL, rows.NOISE, rows.DWELL]] += control[:3]
             known[rows.VARIANCE] *= 1 - self.model.residuals.shared_level * control[3]
         if odds is None:
-            odds = np.ones((len(sites), self.table.letters), np.float32)
+            odds = np.empty((len(sites), self._letters), np.float32)
+            odds.fill(1)
         else:
             odds = _plain(odds[self._order], np.float32)
         return expected, list_states(bases, sites, odds, self._lookup, expected), odds
@@ -216,16 +210,22 @@ class Hmm:
         )  # fmt: skip
         return fit
 
-    def _score(self, problem: _Problem, fit: Fit) -> tuple[SiteEvidence, Integers]:
-        aligned, trace, expected, states, odds = problem
+    def _score(self, problem: _Problem, fit: Fit) -> SiteEvidence:
+        aligned, trace, expected, states, _ = problem
         coarse, sites, basecall = aligned.coarse, aligned.sites, aligned.basecall
         model, lookup, k = self.model, self._lookup, self.table.k
-        alleles = lookup.alleles[basecall.reference[sites] & 3]
-        log_prior = np.log(odds[np.arange(len(sites))[:, None], alleles])
         unit = coarse.calibration.variance_scale * self._typical_variance
         wanted = aligned.wanted
         scores = score_sites(
-            states, fit.states, coarse.kmers, expected, sites, wanted, log_prior, unit, model.drift
+            states,
+            fit.states,
+            coarse.kmers,
+            expected,
+            sites,
+            wanted,
+            self._letters,
+            unit,
+            model.drift,
         )
         if self._effects:
             z = self._measure(problem, fit)[:3] / self._residual_sds(problem)
@@ -236,10 +236,9 @@ class Hmm:
                 offset,
                 basecall.reference,
                 sites,
-                states.radix,
+                states,
                 lookup.alleles,
                 self._effects,
-                log_prior,
                 scores,
             )
         alternatives = compare_basecalls(
@@ -261,7 +260,7 @@ class Hmm:
         if aligned.control is not None:
             known = aligned.control[3].take(sites - k // 2, mode="clip")
             error[:] = error * (1 - known) / (1 - error * known)
-        return SiteEvidence._make(column[self._order] for column in evidence), alleles
+        return SiteEvidence(*[column[::-1] for column in evidence]) if self._is_rna else evidence
 
     def _measure(self, problem: _Problem, fit: Fit) -> Singles:
         """The read's usual noise and dwell come from the coarse pass, which covers all of it."""
@@ -272,8 +271,8 @@ class Hmm:
         for _ in range(2):
             usual = features.measure(problem.trace, coarse.starts, *shared, usual)[1]
         usual = (
-            usual[0] + float(model.residuals.noise_offset),
-            usual[1] + float(model.residuals.dwell_offset),
+            usual[0] + model.residuals.noise_offset,
+            usual[1] + model.residuals.dwell_offset,
         )
         return features.measure(problem.trace, fit.starts, *shared, usual)[0]
 
@@ -311,14 +310,13 @@ class Hmm:
         )
 
 
-def _adjust(expected: Singles, coarse: Coarse) -> Singles:
-    """Give the levels this read's drift and context, and the variances its scale."""
-    read = coarse.calibration
-    expected[rows.LEVEL] += (
-        coarse.kmers[DRIFT] + np.float32(read.context - 1) * expected[rows.CONTEXT]
-    )
-    expected[rows.VARIANCE] *= np.float32(read.variance_scale)
-    return expected
+@hot_kernel
+def _count_from_end(sites: Integers, basecall: Basecall) -> None:
+    for n in range(len(sites)):
+        sites[n] = len(basecall.reference) - 1 - sites[n]
+    position = basecall.position
+    for i in range(len(position)):
+        position[i] = len(basecall.bases) - 1 - position[i] if position[i] >= 0 else -1
 
 
 def _plain(array: NDArray, dtype: type) -> NDArray:

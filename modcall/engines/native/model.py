@@ -46,6 +46,10 @@ class Tracking(NamedTuple):
     """For each k-mer covered, in a try that looks at all of them; `band_bonus` in any other."""
     band_bonus: float
     events_per_base: float
+    event_spread: float
+    """With `event_mean`: the SD of a read's events, and how far their mean lies above that of its
+    k-mers, both in SDs of the levels. Noisy levels are cut into more events than others."""
+    event_mean: float
     good_score: float
     """With `least_score`: for each k-mer, the score that ends the tries, and that a read needs."""
     least_score: float
@@ -212,8 +216,9 @@ def for_events(model: SignalModel) -> SignalModel:
 
 
 def as_part(name: str, values: dict[str, float]) -> Any:
-    """In single precision, which is what the kernels are compiled for."""
-    return PARTS[name](**{field: np.float32(value) for field, value in values.items()})
+    """In single precision for the kernels, unless it is mostly Python that reads the part."""
+    kind = float if name in ("tracking", "residuals") else np.float32
+    return PARTS[name](**{field: kind(value) for field, value in values.items()})
 
 
 def store_signal_model(chemistry: Chemistry, rate: int, model: SignalModel) -> None:

@@ -25,8 +25,9 @@ def to_evidence(
     variants: Variants,
 ) -> SiteEvidence:
     """In pore order, and with no table error yet."""
-    llr, vagueness = np.zeros((2, len(sites), alleles.shape[1] - 4), np.float32)
-    llr.fill(IMPOSSIBLE)
+    shape = len(sites), alleles.shape[1] - 4
+    llr, vagueness = np.empty(shape, np.float32), np.zeros(shape, np.float32)
+    llr.fill(np.nan)
     variant = np.zeros(len(sites), np.uint8)
     chances = np.empty((2, alleles.shape[1]))
     _combine(
@@ -43,7 +44,6 @@ def to_evidence(
         vagueness,
         variant,
     )
-    llr[(scores.misfit < 0) | (variant > 0)] = np.nan
     return SiteEvidence(llr, vagueness, np.zeros(len(sites), np.float32), variant, alternatives.llr)
 
 
@@ -79,13 +79,14 @@ def _combine(
         if is_lost and alternatives.log_odds[n] > (_CLEAR_DELETION if called < 0 else _CLEAR_BASE):
             variant[n] = DELETION if called < 0 else OTHER_BASE
             continue
-        outlier = model.outlier + (1 - model.outlier) / (
-            1 + np.exp(_OUTLIER_SHARPNESS * (model.outlier_misfit - scores.misfit[n]))
-        )
+        sound = np.exp(np.float32(_OUTLIER_SHARPNESS) * (model.outlier_misfit - scores.misfit[n]))
+        outlier = model.outlier + (1 - model.outlier) / (1 + sound)
+        for column in range(llr.shape[1]):
+            llr[n, column] = IMPOSSIBLE
         masses = (0.0, 0.0)
         for allele in range(count):
             gap = scores.log_likelihood[n, allele] - scores.log_likelihood[n, 0]
-            chances[0, allele] = np.exp(min(gap, 200.0)) if allele else 1.0
+            chances[0, allele] = np.exp(min(gap, np.float32(80))) if allele else 1.0
             chances[1, allele] = 1.0
             if allele and own and not is_lost:
                 gap = alternatives.log_likelihood[n, allele] - alternatives.log_likelihood[n, 0]
@@ -98,5 +99,5 @@ def _combine(
             chances[0, allele] = (1 - own) * chance + own * other
             if allele:
                 column = alleles[base, allele] - 4
-                llr[n, column] = np.log(chances[0, allele] / chances[0, 0])
+                llr[n, column] = np.log(np.float32(chances[0, allele] / chances[0, 0]))
                 vagueness[n, column] = scores.vagueness[n, allele]

@@ -205,3 +205,15 @@ def calibrate(
     variance_scale = min(max((total(errors) / total(trusts) / _USUAL_ERROR) ** 2, 0.1), 30.0)
     dwell = max(1.15 * (total(roots) / max(total(aligned), 1.0)) ** 2, 1.0)  # stalls barely move it
     return Calibration(shift, scale, noise, dwell, variance_scale, context, modified)
+
+
+@hot_kernel
+def adjust(expected: Singles, coarse: Singles, read: Calibration) -> None:
+    """Give the levels this read's drift and context, and the variances its scale."""
+    row = expected.shape[1]
+    for i in range(0, row, WIDTH):
+        level = mean_levels(expected, i, read.context, 0.0) + load(coarse, DRIFT * row + i)
+        store(expected, LEVEL * row + i, level)
+        store(
+            expected, VARIANCE * row + i, load(expected, VARIANCE * row + i) * read.variance_scale
+        )

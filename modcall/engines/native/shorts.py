@@ -43,7 +43,9 @@ def store_floats(builder: Any, array: Any, start: Any, values: Any, mask: Any) -
     """Store `WIDTH` floats, cut to integers, with only the bits of the mask."""
     whole = ir.VectorType(_INT, WIDTH)
     masks = builder.insert_element(whole(None), mask, _INT(0))
-    kept = builder.and_(builder.fptosi(values, whole), builder.shuffle_vector(masks, masks, whole(0)))
+    kept = builder.and_(
+        builder.fptosi(values, whole), builder.shuffle_vector(masks, masks, whole(0))
+    )
     shorts = builder.trunc(kept, ir.VectorType(_SHORT, WIDTH))
     builder.store(shorts, pointer(builder, array, start, shorts.type), align=2)
 

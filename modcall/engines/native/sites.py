@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from modcall.engines.native import scaling
 from modcall.engines.native.forward_backward import MISFIT, POSTERIOR, PRECISION, PULL
 from modcall.engines.native.model import Drift
-from modcall.engines.native.states import SHIFT, UNCERTAINTY, UNKNOWN_VARIANCE, VARIANCE, States
+from modcall.engines.native.states import (
+    SHIFT,
+    UNCERTAINTY,
+    UNKNOWN_VARIANCE,
+    VARIANCE,
+    States,
+    prior_odds,
+)
 from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined
 from modcall.simd import LN2, WIDTH, Vector, exp2, fill, load, log2, maximum, store
 
@@ -46,19 +53,19 @@ def score_sites(
     expected: Singles,
     sites: Integers,
     wanted: NDArray[np.bool_],
-    log_prior: Singles,
+    letters: int,
     unit: float,
     model: Drift,
 ) -> Scores:
-    """`log_prior` is by digit too. `unit` is the variance of a typical error in this read."""
+    """`unit` is the variance of a typical error in this read."""
     k = len(states.radix) - len(states.first) + 2
     by_allele, by_site = (
-        np.zeros((3, *log_prior.shape), np.float32),
+        np.zeros((3, len(sites), letters), np.float32),
         np.zeros((2, len(sites)), np.float32),
     )
     scores = Scores(by_allele[0], by_allele[1], by_allele[2], by_site[0], by_site[1])
     lanes = np.zeros((2 * (k + 2 * REACH) + 3, WIDTH), np.float32)
-    split = np.empty((log_prior.shape[1], k, 6), np.float32)
+    split = np.empty((letters, k, 6), np.float32)
     totals = np.zeros((len(states.first) + 2 * REACH, 4), np.float32)
     _score(
         states,
@@ -67,7 +74,6 @@ def score_sites(
         expected,
         sites,
         wanted,
-        log_prior,
         unit,
         model,
         lanes,
@@ -168,7 +174,6 @@ def _score(
     expected: Singles,
     sites: Integers,
     wanted: NDArray[np.bool_],
-    log_prior: Singles,
     unit: float,
     model: Drift,
     lanes: Singles,
@@ -223,7 +228,8 @@ def _score(
                     added = split[allele, j, MEAN_UNCERTAINTY] - split[0, j, MEAN_UNCERTAINTY]
                     signal += shift * shift * split[0, j, PRECISION]
                     unsure += max(added, np.float32(0)) * split[0, j, PRECISION]
-                lanes[2 * steps + _PLAIN, used + allele] = split[allele, k // 2, POSTERIOR]
+                prior = prior_odds(states, start + k - 1, allele)
+                lanes[2 * steps + _PLAIN, used + allele] = split[allele, k // 2, POSTERIOR] / prior
                 lanes[2 * steps + _AROUND, used + allele] = (around + own) / (seen + k)
                 lanes[2 * steps + _VAGUE, used + allele] = unsure / k
                 scores.vagueness[n - 1, allele] = unsure / (signal + unsure + 1e-9)
@@ -245,9 +251,7 @@ def _score(
         lane = 0
         for site in range(opening, n):
             for allele in range(states.radix[sites[site]] if scores.misfit[site] >= 0 else 0):
-                score = scores.plain[site, allele] = (
-                    lanes[2 * steps + _PLAIN, lane] - log_prior[site, allele]
-                )
+                score = scores.plain[site, allele] = lanes[2 * steps + _PLAIN, lane]
                 score = model.gain * score + lanes[2 * steps + _VAGUE, lane]
                 scores.log_likelihood[site, allele], lane = (
                     lanes[2 * steps + _AROUND, lane] * score,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.engines.native.model import FLANK, SignalModel
-from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined, lean_kernel
+from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined
 from modcall.simd import WIDTH, Vector, exp2, fill, first_lane, load, padded, shift_down, store
 from modcall.tables.table import KmerTable, parent_codes
 
@@ -129,7 +129,7 @@ def _push(low: Vector, high: Vector, effects: Singles, at: int) -> tuple[Vector,
     return low + load(effects, at), high + load(effects, at + WIDTH)
 
 
-@lean_kernel
+@hot_kernel
 def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected: Singles) -> None:
     kmers, row = len(bases) - k + 1, expected.shape[1]
     a = b = c = d = e = f = g = h = fill(0)
@@ -170,15 +170,14 @@ def list_states(
 ) -> States:
     """`odds[n, code]` is the prior odds of an allele at `sites[n]`, against its parent."""
     k = len(lookup.key_values)
-    first, radix = np.empty(len(bases) - k + 2, np.int32), np.ones(len(bases), np.int32)
+    first, radix = np.empty(len(bases) - k + 2, np.int32), np.empty(len(bases), np.int32)
     count = _count_states(bases, sites, k, lookup.allele_count, first, radix)
     states = States(first, radix, np.empty((count, 4), np.float32), np.empty(count, np.int64))
-    expected[MEAN_SHIFT:] = 0
     _list_states(bases, sites, odds, lookup, states, expected)
     return states
 
 
-@lean_kernel
+@hot_kernel
 def _count_states(
     bases: Codes,
     sites: Integers,
@@ -190,6 +189,8 @@ def _count_states(
     oldest, count = 0, 1
     for i in range(len(first)):
         first[i] = 1
+    for i in range(len(radix)):
+        radix[i] = 1
     for site in sites:
         while sites[oldest] <= site - k:
             count, oldest = count // radix[sites[oldest]], oldest + 1
@@ -202,6 +203,13 @@ def _count_states(
     for i in range(len(first)):
         first[i], states = states, states + first[i]
     return first[len(first) - 1]
+
+
+@inlined
+def prior_odds(states: States, site: int, allele: int) -> float:
+    """Of an allele by its digit, at a site that is the newest base of some k-mer."""
+    kmer = site - len(states.radix) + len(states.first) - 1
+    return states.values[states.first[kmer] + allele, PRIOR]
 
 
 @inlined
@@ -232,6 +240,7 @@ def _list_states(
         values[at, SHIFT], values[at, WIDENING] = 0, 1
         values[at, UNCERTAINTY], values[at, PRIOR] = 0, 1
         if end - start == 1:
+            expected[MEAN_SHIFT, np.uint64(i)] = expected[OPENNESS, np.uint64(i)] = 0
             continue
         key = 0
         for j in range(k):

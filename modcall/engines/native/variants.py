@@ -77,11 +77,14 @@ def compare_basecalls(
     read: Calibration,
     model: SignalModel,
 ) -> Alternatives:
-    untested = np.full((2, len(sites)), IMPOSSIBLE, np.float32)
-    found = Alternatives(untested[0], untested[1], np.zeros_like(scores.plain))
+    untested = np.empty((2, len(sites)), np.float32)
+    untested.fill(IMPOSSIBLE)
+    found = Alternatives(untested[0], untested[1], np.zeros(scores.plain.shape, np.float32))
     k = len(states.radix) - len(states.first) + 2
     tiles = np.empty((len(sites), 4), np.int32)
-    count, kmers, samples = _choose(basecall, starts, coarse, sites, states.radix, scores, k, model.variants, tiles)
+    count, kmers, samples = _choose(
+        basecall, starts, coarse, sites, states.radix, scores, k, model.variants, tiles
+    )
     if not count:
         return found
     split = np.empty((scores.plain.shape[1], k, 6), np.float32)
@@ -241,9 +244,7 @@ def _compare(
                         key += (code >> 2 * (k - 1 - i) & 3) * lookup.key_values[i]
                     shift, _, unsure = shift_of(key, lookup)
                     level, variance = level + shift, variance + emission.uncertainty * unsure
-                onto = min(
-                    band[(step + 1) * (right - left) // count], here + WIDTH - LONGEST
-                )
+                onto = min(band[(step + 1) * (right - left) // count], here + WIDTH - LONGEST)
                 source = WIDTH + onto - here
                 arriving = advance(
                     table, onto, WEIGHT, level, variance, emission, rows, source, cache, 0
