@@ -29,7 +29,7 @@ def steps(random, count=200, noise=6):
 def find_events(raw):
     trace = events.running_sums(raw)
     found = np.empty((3, padded(len(raw) + WIDTH)), np.int32)
-    return trace, found, events.find_events(trace, 3, np.float32(36), 10.0, found)
+    return trace, found, events.find_events(trace, 3, 36.0, 10.0, found)
 
 
 def test_vector_functions_are_as_close_as_they_say():
@@ -39,19 +39,30 @@ def test_vector_functions_are_as_close_as_they_say():
         simd.store(found, 0, simd.exp2(x - 9))
         simd.store(found, WIDTH, simd.log2(x))
         simd.store(found, 2 * WIDTH, simd.log(x))
-        simd.store(found, 3 * WIDTH, simd.rough_sqrt(x))
+        simd.store(found, 3 * WIDTH, simd.rough_inverse_sqrt(x))
         simd.store(found, 4 * WIDTH, simd.cumulative(x))
         simd.store(found, 5 * WIDTH, simd.shift_up(x * 2, simd.shift_down(x, x)))
+        simd.store_totals(found, 6 * WIDTH, x, x * x, x + 1, 1 / x)
 
-    found = np.empty((6, WIDTH), np.float32)
+    found = np.empty((7, WIDTH), np.float32)
     for x in np.random.default_rng(0).uniform(0.001, 30, (100, WIDTH)).astype(np.float32):
         apply(x, found)
         assert found[0] == pytest.approx(2 ** (x - 9), rel=0.01)
         assert found[1] == pytest.approx(np.log2(x), abs=0.01)
         assert found[2] == pytest.approx(np.log(x), abs=1e-5)
-        assert found[3] == pytest.approx(np.sqrt(x), rel=0.04)
+        assert found[3] == pytest.approx(x**-0.5, rel=0.04)
         assert found[4] == pytest.approx(x.cumsum(), rel=1e-5)
         assert found[5].tolist() == [2 * x[-1], *x[1:]]
+        assert found[6, :4] == pytest.approx(np.sum([x, x * x, x + 1, 1 / x], axis=1), rel=1e-5)
+
+
+@pytest.mark.parametrize("size", [64, 79, 5000])
+def test_running_sums_differ_by_the_sum_between_them_even_past_overflow(size):
+    raw = np.random.default_rng(size).integers(-3000, 3000, size).astype(np.int16)
+    trace = events.running_sums(raw)
+    samples = np.clip(raw.astype(int) - trace.centre, -2047, 2047)
+    assert np.diff(trace.sums)[:size].tolist() == samples.tolist()
+    assert np.diff(trace.squares)[:size].tolist() == (samples**2).tolist()
 
 
 def test_events_are_cut_at_steps_and_summed_exactly():
@@ -130,10 +141,10 @@ def test_states_are_every_combination_of_alleles_with_the_tables_levels(chemistr
         assert expected[rows.MEAN_SHIFT :, i] == pytest.approx([mean, variance], abs=2e-3)
 
 
-def band_problem(levels, means, vectors=2, toll=0.0):
-    scores = np.zeros((4, len(means)), np.float32)
-    scores[band.MEAN], scores[band.WEIGHT] = means, 0.5
-    scores[band.STAY], scores[band.STEP] = -0.3, 1.5
+def band_problem(levels, means, vectors=1, toll=0.0):
+    scores = np.zeros((4, padded(len(means))), np.float32)
+    scores[band.MEAN, : len(means)], scores[band.WEIGHT] = means, 0.5
+    scores[band.STAY], scores[band.STEP] = -0.25, 1.5
     level = np.append(levels, np.zeros(9 * WIDTH)).astype(np.float32)
     kmers = level, np.ones_like(level), np.full_like(level, toll)
     pace = len(means) / len(levels)
@@ -152,13 +163,15 @@ def test_a_band_over_all_kmers_finds_the_best_local_path(seed):
     levels = random.normal(90, 10, 45)
     means = levels.repeat(random.choice([0, 1, 2, 3], 45, p=[0.05, 0.45, 0.3, 0.2]))
     means = np.append(random.normal(90, 10, 10), means + random.normal(0, 0.5, len(means)))
+    levels, means = np.round(levels * 16) / 16, np.round(means * 16) / 16
     cells, best = np.full(47, -np.inf), 0
     for mean in means:
-        cost = np.minimum((mean - levels) ** 2 / 2, 4.5)
-        entering = np.max([cells[1:-1], cells[:-2] - 2, -0.2 * np.arange(45)], axis=0)
-        cells[2:] = np.maximum(entering + 1.5 - cost, cells[2:] - 0.4 - cost / 2)
+        gap = np.floor(32 * abs(mean - levels) * 0.5**0.5) / 32  # the kernel counts in 32nds
+        half = np.floor(32 * np.minimum(gap**2 / 2, 2.25)) / 32
+        entering = np.max([cells[1:-1], cells[:-2] - 2, -0.1875 * np.arange(45)], axis=0)
+        cells[2:] = np.maximum(entering + 1.5 - 2 * half, cells[2:] - 0.375 - half)
         best = max(best, cells.max())
-    assert aligned(band_problem(levels, means, 3, 0.1))[1] == pytest.approx(best, abs=1e-3)
+    assert aligned(band_problem(levels, means, 2, 0.125))[1] == pytest.approx(best, abs=1e-3)
 
 
 def test_band_finds_the_path_behind_a_leader_and_again_after_a_break():
@@ -193,9 +206,7 @@ def test_calibration_recovers_the_line_that_made_the_signal():
     first[:kmers], read = np.arange(kmers), Calibration(-450.0, 5.2, 1.0)
     for _ in range(4):
         starts, fit = np.zeros((2, len(first)), np.int32), np.zeros((4, len(first)), np.float32)
-        read = scaling.calibrate(
-            found, first, expected, kmers, read, 0.0, np.float32(100), starts, fit
-        )
+        read = scaling.calibrate(found, first, expected, kmers, read, 0.0, 100.0, starts, fit)
     terms = np.column_stack([np.ones(kmers), level, context, shift])
     line = np.linalg.lstsq(terms, 5.5 * current - 480)[0]
     assert [read.shift, read.scale] == pytest.approx(line[:2], rel=3e-3)
@@ -215,12 +226,18 @@ def test_calibration_recovers_the_line_that_made_the_signal():
     assert described[:, :kmers] == pytest.approx(brute, abs=0.01)
 
 
+def segments_of(trace, starts, left, right, read, model):
+    found = segments.room_for_segments(right - left, starts[right] - starts[left])
+    segments.list_segments(trace, starts, left, right, read, model, False, found)
+    return found[:3]
+
+
 def test_segments_describe_their_samples():
     raw, starts = steps(np.random.default_rng(2), 40, noise=0)
     trace, model = events.running_sums(raw), MODEL.segmentation
     plain = model._replace(inner_edge=np.float32(0), outer_edge=np.float32(0))
-    tiles, read = np.array([[0, 0, 40, 40]], np.int32), Calibration(-400.0, 5.0, 8.0, 15.0)
-    table, edges, bands = segments.list_segments(trace, starts, tiles, read, plain)
+    read = Calibration(-400.0, 5.0, 8.0, 15.0)
+    table, edges, bands = segments_of(trace, starts, 0, 40, read, plain)
     assert edges[events.EDGE, bands + WIDTH // 2].tolist() == starts.tolist()
     for first, extra in product(range(40), range(segments.LONGEST)):
         mean, variance, weight = table[:3, extra, bands[first] + WIDTH // 2]

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from test_engine import make_read, marked, table_with
-from test_engine_kernels import MODEL
+from test_engine_kernels import MODEL, segments_of
 
 from modcall.engines import native
 from modcall.engines.native import (
     effects,
+    events,
     features,
     forward_backward,
     hmm,
@@ -42,15 +43,18 @@ def fitted():
     model = hmm.Hmm(table, MODEL, None)
     problem = model._begin(make_read(table, molecule), candidates, None)
     coarse, index, fit = problem.aligned.coarse, candidates.index, model._fit(problem, True)
-    log_prior = np.zeros((len(index), 3), np.float32)
     given = problem.states, fit.states, coarse.kmers, problem.expected, index, candidates.wanted
-    scores = sites.score_sites(*given, log_prior, 2.5, MODEL.drift)
+    scores = sites.score_sites(*given, 3, 2.5, MODEL.drift)
     return SimpleNamespace(**locals())
 
 
 def digits(states, kmer):
     """The allele of each base, in each state of a k-mer."""
     return np.array(list(product(*map(range, states.radix[kmer : kmer + 6]))))
+
+
+def rough_inverse_sqrt(x):
+    return (0x5F37642F - np.float32(x).view(np.int32) // 2).view(np.float32)
 
 
 def step(table, start, end, level, variance, model):
@@ -63,7 +67,7 @@ def step(table, start, end, level, variance, model):
         elif 0 < count <= segments.LONGEST:
             mean, own, weight = table[:3, count - 1, start + a]
             gap, spread = mean - level, own + variance
-            density = (1 + model.tail * gap**2 / spread) ** -4 / np.sqrt(spread)
+            density = (1 + model.tail * gap**2 / spread) ** -4 * rough_inverse_sqrt(spread)
             pull = gap / (spread + model.tail * gap**2)
             weights[:, a, b] = weight * (density + model.outlier) * np.array([1, pull])
     return weights
@@ -81,9 +85,11 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
     values[:, rows.PRIOR] = [odds[i, a] * odds[i + 1, b] for i, a, b in pairs]
     expected = np.zeros((7, 48), np.float32)
     expected[rows.LEVEL], expected[rows.VARIANCE] = 90, 2
-    table = random.uniform([85, 0.2, 0.1, 0, 0], [95, 2, 3, 0, 0], (80, segments.LONGEST, 5))
-    table = table.T.astype(np.float32, "C")
-    bands = (WIDTH + random.integers(0, segments.LONGEST - 1, kmers + 1).cumsum()).astype(np.int32)
+    raw = 5 * random.uniform(85, 95, 12).repeat(5) + random.normal(0, 3, 60)
+    trace, starts = events.running_sums(raw.astype(np.int16)), np.int32([5, 15, 30, 35, 55])
+    read = scaling.Calibration(-float(trace.centre), 5.0, 3.0, 12.0)
+    table, _, bands = segments_of(trace, starts, 0, kmers, read, MODEL.segmentation)
+    assert np.diff(bands).max() > 1
 
     variance = 2 * values[:, rows.WIDENING] + model.uncertainty * values[:, rows.UNCERTAINTY]
     steps = [
@@ -101,14 +107,12 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
 
     fit = forward_backward.Fit(np.zeros((first[-1], 4), np.float32), np.zeros(48, np.int32))
     forward_backward.fit_tiles(
-        segments.Segments(table, np.zeros((3, 80), np.int32), bands),
-        np.array([[0, 0, kmers, kmers]], np.int32),
+        *(trace, starts, tiles.Tiles(np.int32([[0, 0, kmers, kmers]]), kmers, 50, first[-1])),
         rows.States(first, radix, values, np.zeros(first[-1], np.int64)),
-        *(expected, model, fit),
+        *(expected, read, MODEL.segmentation, model, fit),
     )
     brute /= brute[: first[1], 0].sum()
-    # The kernel's square root is rough.
-    assert fit.states[:, [POSTERIOR, PULL]] == pytest.approx(brute, rel=0.04, abs=2e-3)
+    assert fit.states[:, [POSTERIOR, PULL]] == pytest.approx(brute, rel=1e-3, abs=1e-5)
 
 
 def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
@@ -116,9 +120,10 @@ def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
     index = np.flatnonzero(random.random(3000) < 0.05)
     wanted, aligned = random.random(len(index)) < 0.5, (np.arange(3000) % 700 > 30)
     first = np.arange(0, 8 * 2996, 8, dtype=np.int32)
-    listed = np.vstack(
-        [*tiles.list_tiles(index, wanted, aligned.astype(np.float32), first, 6, 1, 1)]
-    )
+    laid = tiles.list_tiles(index, wanted, aligned.astype(np.float32), 2 * first, first, 6, 1, 1)
+    listed = laid.bounds
+    longest = (listed[:, -1] - listed[:, 0]).max()
+    assert laid[1:] == (longest, 16 * longest, 8 * longest)
     times, needed = np.zeros((2, 3000), int)
     for left, start, end, right in listed:
         assert left <= start < end <= right and aligned[left:right].all()
@@ -200,12 +205,10 @@ def test_effects_equal_a_ratio_of_normal_densities(fitted):
     z, index = random.uniform(-2, 2, (3, 320)).astype(np.float32), fitted.index[[10, 40]]
     scores = sites.Scores(*np.zeros((3, 2, 3), np.float32), *np.zeros((2, 2), np.float32))
     effects.add_effects(
-        *(z, 18, fitted.molecule * 0 + 1, index, fitted.problem.states.radix),
-        *(
-            fitted.model._lookup.alleles,
-            effects.flatten_effects(replace(fitted.table, effects=known)),
-        ),
-        *(np.zeros((2, 3), np.float32), scores),
+        *(z, 18, fitted.molecule * 0 + 1, index, fitted.problem.states),
+        fitted.model._lookup.alleles,
+        effects.flatten_effects(replace(fitted.table, effects=known)),
+        scores,
     )
     for (n, site), (allele, one) in product(enumerate(index), enumerate(known, 1)):
         x, variance = z[:, site - 18 : site + 14], 1 + one.uncertainty**2
@@ -242,8 +245,7 @@ def test_a_basecall_is_scored_by_a_forward_pass_along_each_sequence(fitted):
         *(fitted.fit.states, fitted.index, fitted.scores, read, MODEL),
     )
     left, right = site - 7, site + 4
-    tile = np.array([[left, left, right, right]], np.int32)
-    table, _, bands = segments.list_segments(problem.trace, starts, tile, read, MODEL.segmentation)
+    table, _, bands = segments_of(problem.trace, starts, left, right, read, MODEL.segmentation)
 
     def likelihood(bases):
         row = forward_backward.ENDS

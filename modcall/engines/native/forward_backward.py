@@ -13,13 +13,12 @@ from modcall.engines.native.model import Emission, Segmentation
 from modcall.engines.native.scaling import Calibration
 from modcall.engines.native.segments import (
     END,
-    LEFT,
     LONGEST,
-    RIGHT,
     START,
     Segments,
     list_segments,
     room_for_segments,
+    span_of,
 )
 from modcall.engines.native.states import (
     LEVEL,
@@ -99,11 +98,10 @@ def fit_tiles(
 def _weigh(table: Singles, band: int, noise: float, model: Emission) -> None:
     """Fill in `KMER_WEIGHT` for the segments that end in a band, given a k-mer's noise."""
     row, field = table.shape[2], LONGEST * table.shape[2]
+    usual = model.noise_slope * noise + model.noise_offset
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
-        gap = load(table, fields.NOISE * field + at) - (
-            model.noise_slope * noise + model.noise_offset
-        )
+        gap = load(table, fields.NOISE * field + at) - usual
         misfit = 1 + model.noise_weight * load(table, fields.NOISE_WEIGHT * field + at) * gap * gap
         weight = load(table, fields.WEIGHT * field + at) / (misfit * misfit)
         store(table, fields.KMER_WEIGHT * field + at, weight)
@@ -129,11 +127,8 @@ def advance(
     """
     row, field = table.shape[2], LONGEST * table.shape[2]
     arriving = load(rows, source) * model.skip
-    precisions, pulls, misfits = (
-        fill(0),
-        fill(0),
-        arriving * (np.float32(_SKIP_MISFIT) / model.tail),
-    )
+    precisions = pulls = fill(0)
+    misfits = arriving * (np.float32(_SKIP_MISFIT) / model.tail)
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
         gap = load(table, fields.MEAN * field + at) - level
@@ -173,13 +168,11 @@ def _fit_tiles(
     table, edges, band, _, _ = segments
     first, radix, values, _ = states
     forward, backward, has_noise = rows[0], rows[1], model.noise_weight > 0
-    newest, weights = (
-        len(radix) - len(first) + 1,
-        fields.KMER_WEIGHT if has_noise else fields.WEIGHT,
-    )
+    newest = len(radix) - len(first) + 1
+    weights = fields.KMER_WEIGHT if has_noise else fields.WEIGHT
     store(cache, _CACHED - WIDTH, 0)
     for tile in range(len(tiles)):
-        left, right = np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
+        left, right = span_of(tiles, tile)
         list_segments(trace, starts, left, right, read, segmentation, has_noise, segments)
         origin = first[left]
         store(forward, WIDTH, load(ENDS, 0))
@@ -256,9 +249,8 @@ def _fit_tiles(
             if is_kept and len(fit.starts):
                 half = total(starting) * np.float32(0.5)
                 median = here + count_bits(to_bits(cumulative(starting) < half))
-                fit.starts[kmer] = edges[
-                    0, min(max(median, WIDTH), band[right - left] + WIDTH // 2)
-                ]
+                last = band[right - left] + WIDTH // 2
+                fit.starts[kmer] = edges[0, min(max(median, WIDTH), last)]
 
 
 @inlined

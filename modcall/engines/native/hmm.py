@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -133,10 +133,8 @@ class Hmm:
             _plain(read.basecall[order], np.uint8),
             np.array(read.basecall_index[order], np.int32),
         )
-        sites, wanted = (
-            np.array(candidates.index[order], np.int64),
-            _plain(candidates.wanted[order], bool),
-        )
+        sites = np.array(candidates.index[order], np.int64)
+        wanted = _plain(candidates.wanted[order], bool)
         if self._is_rna:
             _count_from_end(sites, basecall)
         control = self._control(read)[:, order] if self._control else None
@@ -260,7 +258,8 @@ class Hmm:
         if aligned.control is not None:
             known = aligned.control[3].take(sites - k // 2, mode="clip")
             error[:] = error * (1 - known) / (1 - error * known)
-        return SiteEvidence(*[column[::-1] for column in evidence]) if self._is_rna else evidence
+        columns: tuple[Any, ...] = evidence
+        return SiteEvidence(*[column[::-1] for column in columns]) if self._is_rna else evidence
 
     def _measure(self, problem: _Problem, fit: Fit) -> Singles:
         """The read's usual noise and dwell come from the coarse pass, which covers all of it."""

@@ -4,7 +4,7 @@ A k-mer is judged once, on the mean of its whole segment, however many events th
 dwell is one good measurement, and not many independent ones.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,6 +66,11 @@ def room_for_segments(kmers: int, samples: int) -> Segments:
         np.empty(samples, np.int32),
         np.empty(max(3 * row, samples), np.float32),
     )
+
+
+@inlined
+def span_of(tiles: Indices, tile: int) -> tuple[Any, Any]:
+    return np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
 
 
 @inlined

@@ -24,6 +24,7 @@ from modcall.engines.native.segments import (
     Segments,
     list_segments,
     room_for_segments,
+    span_of,
 )
 from modcall.engines.native.sites import (
     MEAN_SHIFT,
@@ -197,7 +198,7 @@ def _compare(
     rows, cache, offsets = scratch[0], scratch[1], scratch[2]
     k, mask = split.shape[1], len(canonical) - 1
     for tile in range(len(tiles)):
-        left, right = np.int64(tiles[tile, LEFT]), np.int64(tiles[tile, RIGHT])
+        left, right = span_of(tiles, tile)
         n, packed = tiles[tile, _SITE], tiles[tile, _EDITS]
         list_segments(trace, starts, left, right, read, segmentation, k < 0, segments)
         site, first, last = sites[n], left + (packed >> 8 & 255), left + (packed & 255)
