@@ -120,7 +120,9 @@ def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
     index = np.flatnonzero(random.random(3000) < 0.05)
     wanted, aligned = random.random(len(index)) < 0.5, (np.arange(3000) % 700 > 30)
     first = np.arange(0, 8 * 2996, 8, dtype=np.int32)
-    laid = tiles.list_tiles(index, wanted, aligned.astype(np.float32), 2 * first, first, 6, 1, 1)
+    laid = tiles.list_tiles(
+        index, wanted, aligned.astype(np.float32), 2 * first, first, 6, (1, 2), 2
+    )
     listed = laid.bounds
     longest = (listed[:, -1] - listed[:, 0]).max()
     assert laid[1:] == (longest, 16 * longest, 8 * longest)
@@ -129,7 +131,7 @@ def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
         assert left <= start < end <= right and aligned[left:right].all()
         times[start:end] += 1
     for site in index[wanted]:
-        needed[max(site - 6, 0) : min(site + 2, 2995)] = 1
+        needed[max(site - 6, 0) : min(site + 3, 2995)] = 1
     assert times.max() == 1 and (times >= needed * aligned).all()
 
 

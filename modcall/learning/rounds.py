@@ -28,7 +28,7 @@ from modcall.learning.observing import (
 )
 from modcall.learning.rivals import Rival
 from modcall.learning.sample import UNLABELLED, Example
-from modcall.learning.tracks import Tracks
+from modcall.learning.tracks import Tracks, position_keys
 from modcall.learning.updating import allow_for_other_runs, limit_claims, rescaled, update
 from modcall.predict.shifts import shifts_at
 from modcall.reads.read import Candidates
@@ -174,7 +174,7 @@ def _conclude(prior: KmerTable, folds: Sequence["_Fold"], shared: Floats, rounds
         return total and fit_effects(total, prior.chemistry, shared)
 
     table, whole = limit_claims(update(prior, seen, uncertainty=True), prior, seen), effects(None)
-    positions = len(np.unique(np.concatenate([fold.positions[fold.is_scored] for fold in folds])))
+    positions = len(np.unique(np.concatenate([fold.keys[fold.is_scored] for fold in folds])))
     table = replace(
         allow_for_other_runs(table, prior, positions), effects=(whole,) if whole else ()
     )
@@ -205,9 +205,8 @@ class _Fold:
 
         self.labels = joined((one.labels for one in examples), np.int8)
         self._wanted = joined((one.candidates.wanted for one in examples), bool)
-        self.positions = joined(
-            (one.read.positions[one.candidates.index] for one in examples), np.uint32
-        )
+        keys = (position_keys(one.read)[one.candidates.index] for one in examples)
+        self.keys = joined(keys, np.int64)
         self._odds = np.ones((len(self.labels), LETTER + 1 + rivals), np.float32)
         self._odds[:, LETTER:] = joined((odds for _, odds in reads), np.float32).reshape(
             -1, 1 + rivals
@@ -255,7 +254,7 @@ class _Fold:
             np.where(self.is_scored, self.llr, 0),
             np.full(len(self.llr), share, np.float32),
         )
-        change = along_reads(llr, rates, self.positions, self._bounds)
+        change = along_reads(llr, rates, (self.keys >> 1).astype(np.uint32), self._bounds)
         self._set_odds((share / (1 - share) * np.exp(change)).clip(1 / _LABEL_ODDS, _LABEL_ODDS))
 
     def sum_effects(self) -> EffectSums | None:

@@ -30,7 +30,7 @@ class Tracks:
     read: NDArray[np.int32]
     bases: Codes
     keys: Integers
-    """The same for all reads at one position and strand."""
+    """From `position_keys`."""
     z: Singles
     """Columns of the level, noise and dwell residuals, in SDs; zero if they were not seen."""
     level_sd: Singles
@@ -48,9 +48,8 @@ class Tracks:
         z, (level_sd, level) = np.zeros((size, 3), np.float32), np.zeros((2, size), np.float32)
         for number, (read, found, start) in enumerate(zip(reads, alignments, ends, strict=False)):
             span, called = slice(start, start + len(read.bases)), read.basecall_index
-            contig = zlib.crc32(read.contig.encode()) >> 2
             numbers[span], bases[span] = number, read.bases
-            keys[span] = (contig << 32 | read.positions) * 2 + read.is_reverse
+            keys[span] = position_keys(read)
             miscalled[span] = (called < 0) | (read.basecall[called] != read.bases)
             if found:
                 span = slice(
@@ -96,6 +95,12 @@ class Tracks:
         return np.concatenate(
             [own + start for own, start in zip(indices, self.starts, strict=True)]
         )
+
+
+def position_keys(read: Read) -> Integers:
+    """For each base: a number that all reads share at that position and strand."""
+    contig = zlib.crc32(read.contig.encode()) >> 2
+    return (contig << 32 | read.positions) * 2 + read.is_reverse
 
 
 def group_means(keys: Integers, values: Singles) -> tuple[Integers, Integers, Singles]:

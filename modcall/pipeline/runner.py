@@ -37,6 +37,7 @@ _SMALLEST_BATCH = 20_000
 _BASES_PER_READ = 200
 """What a read costs besides its bases."""
 _DNA_SAMPLES_PER_BASE = 12.5
+_BASES_AHEAD = 4000
 
 
 class LoadedRead(NamedTuple):
@@ -178,10 +179,11 @@ class _Worker(Generic[Result]):
             return finished
         reads, results, outcomes, damaged = self._reads, [], [], dict[str, str]()
         reads.preload(entries := self._entries(numbers))
-        for number, entry in zip(numbers, entries, strict=True):
+        for entry, loaded in zip(entries, self._load(numbers, entries), strict=True):
             outcome = outcome_of(entry, reads)
             try:
-                loaded = LoadedRead(number, *reads.load(entry, self._targets))
+                if isinstance(loaded, ReadSkipped):
+                    raise loaded
                 result, outcome = self._job.process(loaded, outcome)
                 results.append(result)
             except ReadSkipped as skipped:
@@ -190,6 +192,21 @@ class _Worker(Generic[Result]):
                     damaged.setdefault(str(reads.file_of(entry)), skipped.cause)
             outcomes.append(outcome)
         return self._write(numbers, outcomes, damaged, results)
+
+    def _load(
+        self, numbers: Sequence[int], entries: Sequence[Entry]
+    ) -> Iterator[LoadedRead | ReadSkipped]:
+        """Short reads are loaded several at a time, which keeps that code in the CPU's cache."""
+        waiting, bases = list[LoadedRead | ReadSkipped](), 0
+        for number, entry in zip(numbers, entries, strict=True):
+            try:
+                waiting.append(LoadedRead(number, *self._reads.load(entry, self._targets)))
+            except ReadSkipped as skipped:
+                waiting.append(skipped.with_traceback(None))
+            if (bases := bases + entry.locus.end - entry.locus.start) > _BASES_AHEAD:
+                yield from waiting
+                waiting, bases = [], 0
+        yield from waiting
 
     def _entries(self, numbers: Sequence[int]) -> list[Entry]:
         rows = self._reads.alignments.rows.read(numbers[0], numbers[-1] + 1)

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self, cast
 
+import numpy as np
 import pysam
 
 from modcall.chemistry.detection import choose_chemistry
@@ -188,7 +189,7 @@ class ReadSet:
         if entry.locus.kind == loci.SUPPLEMENTARY:
             mapped = trim(mapped, *self._own_bases(entry.locus, record))
         candidates = targets.candidates(mapped)
-        if targets.parents and not candidates.wanted.any():
+        if targets.parents and not np.count_nonzero(candidates.wanted):
             raise ReadSkipped(reasons.NO_SITE)
         try:
             signal = self.signals.signal(entry.locus.signal_id, entry.location)

@@ -53,7 +53,7 @@ class Targets:
         rows = np.zeros((3, len(read.bases)), np.uint8)
         _match(read.bases, self._patterns, matched := rows[0], rows[1], rows[2])
         if self.sites is None:
-            index = np.flatnonzero(matched != 0)
+            index = (matched != 0).nonzero()[0]
             motif = matched[index]
             wanted = motif != _NEIGHBOUR
         else:

@@ -1,7 +1,5 @@
 """What the banded pass is given: the scores of events, and the levels of k-mers."""
 
-import numpy as np
-
 from modcall.engines.native.band import MEAN, STAY, STEP, WEIGHT
 from modcall.engines.native.events import EDGE, SQUARES, SUM
 from modcall.engines.native.model import Tracking
@@ -86,10 +84,11 @@ def describe_kmers(
 
 @hot_kernel
 def event_moments(events: Indices, start: int, end: int, means: Singles) -> tuple[float, float]:
-    count = min(end - start, len(means))
+    """Of the events' means, or of as many as fit into `means`, which is padded."""
+    count, row = min(end - start, len(means) - WIDTH), events.shape[1]
     stride = (end - start) / count
-    for n in range(count):
+    for n in range(0, count, WIDTH):
         i = start + int(n * stride)
-        size = max(events[EDGE, i + 1] - events[EDGE, i], 1)
-        means[n] = np.int32(events[SUM, i + 1] - events[SUM, i]) / size
+        size = maximum(difference(events, EDGE * row + i + 1, EDGE * row + i), 1)
+        store(means, n, difference(events, SUM * row + i + 1, SUM * row + i) / size)
     return moments(means[:count])

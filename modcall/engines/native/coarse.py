@@ -17,7 +17,7 @@ from modcall.kernels import Indices, Singles
 from modcall.simd import WIDTH, padded
 
 _MOSTLY_ALIGNED = 0.7
-_SAMPLE = 1000  # events
+_SAMPLE = 8192  # events
 _PLAUSIBLE = 1.4  # times the scale that the file states
 _STRONG = 0.25  # mean shifts, in SDs of the levels
 _REFITS = 3

@@ -12,6 +12,7 @@ from modcall.tables.table import EFFECT_REACH, KmerTable
 _SPAN = 2 * EFFECT_REACH
 _MEAN, _LINEAR, _SQUARE = range(3)
 _LARGEST_Z = 3.0
+_SLIGHT = 0.04  # of the summed squares of the effects, at each end
 
 
 def flatten_effects(table: KmerTable) -> tuple[Singles, Singles]:
@@ -24,6 +25,13 @@ def flatten_effects(table: KmerTable) -> tuple[Singles, Singles]:
         weights[letter] = np.stack([mean, mean / variance, (1 - 1 / variance) / 2], axis=1)
         constants[letter] = -np.sum(mean**2 / variance + np.log(variance)) / 2
     return weights, constants
+
+
+def span_of_effects(weights: Singles) -> tuple[int, int]:
+    """The first and last offsets that are worth a fine alignment; the coarse one does beyond."""
+    held = (weights[:, :, _MEAN] ** 2).sum(axis=(0, 1)).cumsum()
+    first, last = held.searchsorted(held[-1] * np.array([_SLIGHT, 1 - _SLIGHT])).tolist()
+    return (first, last) if held[-1] else (EFFECT_REACH, EFFECT_REACH)
 
 
 def add_effects(

@@ -12,7 +12,7 @@ from modcall.chemistry.bases import Codes
 from modcall.engines.native import features
 from modcall.engines.native import states as rows
 from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
-from modcall.engines.native.effects import add_effects, flatten_effects
+from modcall.engines.native.effects import add_effects, flatten_effects, span_of_effects
 from modcall.engines.native.events import Trace, running_sums, sample_noise
 from modcall.engines.native.forward_backward import Fit, fit_tiles
 from modcall.engines.native.model import SignalModel
@@ -76,6 +76,13 @@ class Hmm:
         self._is_rna = table.chemistry.molecule == "rna"
         self._order = slice(None, None, -1 if self._is_rna else 1)
         self._effects = flatten_effects(table) if table.effects else None
+        k, centre, margin = table.k, table.chemistry.centre, int(model.tracking.margin)
+        self._offset = EFFECT_REACH + (k - 2 - centre if self._is_rna else centre)
+        self._margins, self._reach = (margin, margin), max(REACH, margin)
+        if self._effects:
+            first, last = (end - self._offset for end in span_of_effects(self._effects[0]))
+            self._margins = max(margin, 2 - k - first), max(margin, last + 1)
+            self._reach = 3 * EFFECT_REACH
 
     def score(self, read: Read, candidates: Candidates) -> SiteEvidence:
         problem = self._begin(read, candidates, None)
@@ -191,16 +198,15 @@ class Hmm:
     def _fit(self, problem: _Problem, everywhere: bool = False) -> Fit:
         aligned, trace, expected, states, _ = problem
         coarse, sites, wanted, model = aligned.coarse, aligned.sites, aligned.wanted, self.model
-        margin, reach = int(model.tracking.margin), REACH
+        margins, reach = self._margins, self._reach
         if everywhere:
-            sites, wanted, margin = np.zeros(1, np.int64), np.ones(1, bool), len(states.first)
-        elif self._effects:
-            margin, reach = EFFECT_REACH, 3 * EFFECT_REACH
+            sites, wanted, reach = np.zeros(1, np.int64), np.ones(1, bool), len(states.first)
+            margins = reach, reach
         starts = coarse.starts[: None if everywhere or self._effects else 0].copy()
         fit = Fit(np.zeros((len(states.values), 4), np.float32), starts)
         tiles = list_tiles(
             sites, wanted, coarse.kmers[ALIGNED], coarse.starts, states.first, self.table.k,
-            margin, reach,
+            margins, reach,
         )  # fmt: skip
         fit_tiles(
             trace, coarse.starts, tiles, states, expected, coarse.calibration,
@@ -213,46 +219,22 @@ class Hmm:
         coarse, sites, basecall = aligned.coarse, aligned.sites, aligned.basecall
         model, lookup, k = self.model, self._lookup, self.table.k
         unit = coarse.calibration.variance_scale * self._typical_variance
-        wanted = aligned.wanted
         scores = score_sites(
-            states,
-            fit.states,
-            coarse.kmers,
-            expected,
-            sites,
-            wanted,
-            self._letters,
-            unit,
+            states, fit.states, coarse.kmers, expected, sites, aligned.wanted, self._letters, unit,
             model.drift,
-        )
+        )  # fmt: skip
         if self._effects:
             z = self._measure(problem, fit)[:3] / self._residual_sds(problem)
-            centre = self.table.chemistry.centre
-            offset = k - 1 - centre + EFFECT_REACH - 1 if self._is_rna else centre + EFFECT_REACH
-            add_effects(
-                z,
-                offset,
-                basecall.reference,
-                sites,
-                states,
-                lookup.alleles,
-                self._effects,
-                scores,
-            )
+            known = basecall.reference, sites, states, lookup.alleles, self._effects
+            add_effects(z, self._offset, *known, scores)
         alternatives = compare_basecalls(
             basecall, trace, coarse.starts, coarse.kmers, expected, lookup, states,
             fit.states, sites, scores, coarse.calibration, model,
         )  # fmt: skip
         evidence = to_evidence(
-            basecall,
-            sites,
-            states.radix,
-            lookup.alleles,
-            scores,
-            alternatives,
-            model.drift,
+            basecall, sites, states.radix, lookup.alleles, scores, alternatives, model.drift,
             model.variants,
-        )
+        )  # fmt: skip
         error = evidence.table_error
         error.fill(model.residuals.shared_level)
         if aligned.control is not None:

@@ -56,12 +56,14 @@ def moments(values: Singles) -> tuple[float, float]:
     """Mean and SD, leaving out wild values such as an open pore's."""
     mean, sd = values[0] + 0.0, 1e6
     for _ in range(2):
-        count = first = second = 1e-9
-        for i in range(0, len(values), 1 + len(values) // 1024):
-            gap = values[i] - mean
-            if abs(gap) <= 3 * sd:
-                count, first, second = count + 1, first + gap, second + gap * gap
-        mean, sd = mean + first / count, max(second / count - (first / count) ** 2, 1e-6) ** 0.5
+        count = first = second = np.float32(1e-9)
+        for i in range(len(values)):
+            gap = values[i] - np.float32(mean)
+            is_tame = np.float32(abs(gap) <= np.float32(3 * sd))
+            count, gap = count + is_tame, gap * is_tame
+            first, second = first + gap, second + gap * gap
+        step = np.float64(first / count)
+        mean, sd = mean + step, abs(second / count - step * step) ** 0.5 + 1e-3
     return mean, sd
 
 

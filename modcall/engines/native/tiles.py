@@ -28,17 +28,15 @@ def list_tiles(
     starts: Indices,
     first: Indices,
     k: int,
-    margin: int,
+    margins: tuple[int, int],
     reach: int,
 ) -> Tiles:
-    """Tiles over the k-mers within `margin` of a site's, if one is wanted within `reach`.
+    """Tiles over each site's k-mers and the margins around them, if one is wanted within `reach`.
 
     Tiles are laid out by all the sites, so a site's result does not depend on which are wanted.
     """
     tiles = np.empty((len(first), 4), np.int32)
-    count, *sizes = _lay_tiles(
-        sites, wanted, aligned, starts, first, k, margin, max(margin, reach), tiles
-    )
+    count, *sizes = _lay_tiles(sites, wanted, aligned, starts, first, k, *margins, reach, tiles)
     return Tiles(tiles[:count], *sizes)
 
 
@@ -50,17 +48,18 @@ def _lay_tiles(
     starts: Indices,
     first: Indices,
     k: int,
-    margin: int,
+    before: int,
+    after: int,
     reach: int,
     tiles: Indices,
 ) -> tuple[int, int, int, int]:
     kmers, count, n, next_wanted = len(first) - 1, 0, 0, 0
     longest = samples = states = 0
     while n < len(sites):
-        low, high = max(sites[n] - k + 1 - margin, 0), min(sites[n] + 1 + margin, kmers)
+        low, high = max(sites[n] - k + 1 - before, 0), min(sites[n] + 1 + after, kmers)
         n += 1
-        while n < len(sites) and sites[n] - k + 1 - margin <= high:
-            high, n = min(sites[n] + 1 + margin, kmers), n + 1
+        while n < len(sites) and sites[n] - k + 1 - before <= high:
+            high, n = min(sites[n] + 1 + after, kmers), n + 1
         end = low
         while end < high:
             start, end = end, end + 1
