@@ -26,7 +26,7 @@ _LEAST_ALIGNED = 0.35
 _NOISIER = 1.3
 _NOISY_SCORE = 0.15  # what a read with large errors needs more, for each k-mer
 _HALF = 0.5
-_CLOSE = 0.11  # a change of scale, in SDs of the levels, that is not worth aligning again for
+_GROWTH = 3.0  # shifts that prove larger than expected have misled a path the most
 
 
 class Guide(NamedTuple):
@@ -181,7 +181,7 @@ class _Read:
         kmers, row, strength = problem.kmers, expected.shape[1], self.strength
         first_events, tolerance = np.empty(row, np.int32), (model.tolerance * breadth) ** 2
         # An alignment confirms the fit that it was made with, the more so the larger the shifts.
-        close = _CLOSE / (1 + (strength / _STRONG) ** 2)
+        close = model.settled / (1 + (strength / _STRONG) ** 2)
         for _ in range(passes * (1 + (strength > _STRONG))):
             score_events(events, problem.event_count, read, breadth, model, problem.events)
             _, toll = describe_kmers(expected, kmers, read, self._typical, tolerance, self._kmers)
@@ -192,7 +192,8 @@ class _Read:
             starts, rows, fit = self._calibrate(first_events, read)
             stretch = fit.scale / read.scale - 1
             slide = ((fit.shift - read.shift) / read.scale + stretch * self._level_mean) / breadth
-            change = math.hypot(stretch, slide, (fit.modified - read.modified) * strength)
+            grown = (fit.modified - read.modified) * strength
+            change = math.hypot(stretch, slide, max(_GROWTH * grown, -grown))
             read, last = fit, problem
             if change < close:
                 break

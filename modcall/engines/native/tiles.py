@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from modcall.engines.native.segments import END, LEFT, RIGHT, START
 from modcall.kernels import Indices, Integers, Singles, hot_kernel
 
-_STATES, _SHORTEST = 384, 48  # in a tile, and its least k-mers; such a tile stays in the cache
+_STATES, _SHORTEST = 640, 96  # in a tile, and its least k-mers; most tiles stay in the cache
 _OVERLAP = 5
 
 
