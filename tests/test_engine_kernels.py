@@ -141,12 +141,12 @@ def test_states_are_every_combination_of_alleles_with_the_tables_levels(chemistr
         assert expected[rows.MEAN_SHIFT :, i] == pytest.approx([mean, variance], abs=2e-3)
 
 
-def band_problem(levels, means, vectors=1, toll=0.0):
+def band_problem(levels, means, vectors=1, penalty=0.0):
     scores = np.zeros((4, padded(len(means))), np.float32)
     scores[band.MEAN, : len(means)], scores[band.WEIGHT] = means, 0.5
     scores[band.STAY], scores[band.STEP] = -0.25, 1.5
     level = np.append(levels, np.zeros(9 * WIDTH)).astype(np.float32)
-    kmers = level, np.ones_like(level), np.full_like(level, toll)
+    kmers = level, np.ones_like(level), np.full_like(level, penalty)
     pace = len(means) / len(levels)
     return band.Problem(scores, 0, len(means), *kmers, len(levels), 0.0, pace, vectors, 0.0)
 
@@ -218,11 +218,11 @@ def test_calibration_recovers_the_line_that_made_the_signal():
     assert starts[0, :kmers].tolist() == list(range(0, 10 * kmers, 10))
 
     described = np.empty((3, len(first)), np.float32)
-    expected[rows.OPENNESS] = random.uniform(0, 9, len(first))
+    expected[rows.SHIFT_VARIANCE] = random.uniform(0, 9, len(first))
     band_scores.describe_kmers(expected, kmers, read, 4.0, 3.0, described)
-    leniency = 1 + expected[rows.OPENNESS, :kmers] / 3
+    widening = 1 + expected[rows.SHIFT_VARIANCE, :kmers] / 3
     mean = level + (read.context - 1) * context + read.modified * shift
-    brute = np.stack([mean, 2 / leniency, band_scores._TOLL * np.log2(leniency)])
+    brute = np.stack([mean, 2 / widening, band_scores._STAY_PENALTY * np.log2(widening)])
     assert described[:, :kmers] == pytest.approx(brute, abs=0.01)
 
 

@@ -1,7 +1,9 @@
 """The cache of compiled kernels never stops a run."""
 
 import importlib.util
+import os
 import resource
+import subprocess
 import sys
 
 import numba
@@ -45,3 +47,14 @@ def test_a_full_disk_is_named_and_the_run_goes_on(load, tmp_path, caplog):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert str(tmp_path / "cache") in caplog.text
+
+
+def test_the_run_that_compiles_gives_the_results_of_later_ones(data, tmp_path):
+    reads = data / "r10_human_controls/mod"
+    command = sys.executable, "-m", "modcall", "call", "--motif", "CG", "--threads", "1"
+    files = "--reads", f"{reads}.pod5", "--bam", f"{reads}.bam"
+    for name in ("first", "later"):
+        empty = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        subprocess.run([*command, *files, "-o", tmp_path / name], env=empty, check=True)
+    for name in ("learned.model", "calls.tsv.gz"):
+        assert (tmp_path / "first" / name).read_bytes() == (tmp_path / "later" / name).read_bytes()

@@ -47,7 +47,7 @@ _ALIGNING_ROUNDS = (1, 3), (1, 2, 4, 7, 10, 13)
 _LEAST_ROUNDS = 3
 _SETTLED = 0.035
 """Rounds end when the shifts move by less than this share of their size."""
-_LEAST_SHARE = 0.02
+_LEAST_FRACTION = 0.02
 _LABEL_ODDS = 50.0
 """That a site labelled as modified is: enzymes and bisulfite both miss some."""
 _MOMENTUM = 0.9  # the share of each round's step that is taken again: it is always too short
@@ -105,11 +105,9 @@ def learn_shifts(
         list(mapper(observe_fold, folds, cycle(engines)))
         if is_last:
             break
-        share = estimate_fraction(np.concatenate([fold.llr[fold.is_open] for fold in folds]))[
-            FRACTION
-        ]
+        fraction = estimate_fraction(np.concatenate([fold.llr[fold.is_open] for fold in folds]))
         for fold in folds:
-            fold.weigh(np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE))
+            fold.weigh(np.clip(fraction[FRACTION], _LEAST_FRACTION, 1 - _LEAST_FRACTION))
         halves = [Observations.pool([fold.seen for fold in folds[n::2]]) for n in (1, 0)]
         updated = [update(prior, seen, uncertainty=False) for seen in halves]
         before, after = (shifts_at(one[0], halves[0].kmers) for one in (previous, updated))
@@ -152,7 +150,7 @@ def _with_rivals(
     rows, wanted = index.searchsorted(own), np.zeros(len(index), bool)
     labels, first = one.read.bases[index].astype(np.int8), np.zeros(len(index))
     wanted[rows], labels[rows], first[rows] = one.candidates.wanted, one.labels, chances
-    first = first.clip(_LEAST_SHARE, 1 - _LEAST_SHARE)
+    first = first.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)
     odds = np.column_stack([first / (1 - first), *(rival[index] + NEVER for rival in rivals)])
     return Example(one.read, Candidates(index, wanted), labels), odds
 
@@ -248,14 +246,12 @@ class _Fold:
         self.is_scored = self._wanted & (self.llr > -50)
         self.is_open = self.is_scored & (self.labels == UNLABELLED)
 
-    def weigh(self, share: float) -> None:
-        """The next round's odds, from the sample's share and each read's other sites."""
-        llr, rates = (
-            np.where(self.is_scored, self.llr, 0),
-            np.full(len(self.llr), share, np.float32),
-        )
-        change = along_reads(llr, rates, (self.keys >> 1).astype(np.uint32), self._bounds)
-        self._set_odds((share / (1 - share) * np.exp(change)).clip(1 / _LABEL_ODDS, _LABEL_ODDS))
+    def weigh(self, fraction: float) -> None:
+        """The next round's odds, from the sample's fraction and each read's other sites."""
+        llr = np.where(self.is_scored, self.llr, 0)
+        rates, positions = np.full_like(llr, fraction), (self.keys >> 1).astype(np.uint32)
+        odds = fraction / (1 - fraction) * np.exp(along_reads(llr, rates, positions, self._bounds))
+        self._set_odds(odds.clip(1 / _LABEL_ODDS, _LABEL_ODDS))
 
     def sum_effects(self) -> EffectSums | None:
         if not self._alignments:

@@ -3,7 +3,7 @@
 The residuals around the sites are fitted as a mixture of unmodified read-sites and shifted ones,
 and the fit is scored on other data. Errors of the table and the alignment, and differences
 between a sample and its control, earn a score too. So the same is done at decoys, which are like
-the sites in number and in how much of their context they share, and those scores are the null.
+the sites in number and in how much of their context they fraction, and those scores are the null.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _CONSERVED = 0.9
 _STEPS = 10
 _FREEDOM = 6.0
 _RIDGE = 8.0  # read-sites' worth of belief that a neighbouring base changes nothing
-_READ_PRIOR = 8.0  # read-sites' worth of belief that a read has the sample's share
+_READ_PRIOR = 8.0  # read-sites' worth of belief that a read has the sample's fraction
 _START_SEPARATION = 2.5
 _LARGEST_Z = 3.0
 _BLOCK, _LEAST_BLOCKS, _DEEP = 12, 8, 4  # in bases, blocks and reads
@@ -49,7 +49,7 @@ class Fit(NamedTuple):
     z: float
     """That gain in its standard errors."""
     weights: Singles
-    share: float
+    fraction: float
 
 
 class Screen:
@@ -67,21 +67,25 @@ class Screen:
         gains, fits = np.zeros(len(sites)), []
         half = read % 2 == 0 if self._has_control else _halves(self.tracks.keys[sites], read)
         for train in (half, ~half):
-            weights, share = _fit_mixture(values[train], contexts[train], seen[train], read[train])
+            weights, fraction = _fit_mixture(
+                values[train], contexts[train], seen[train], read[train]
+            )
             ratios = _ratios(values[~train], contexts[~train] @ weights, seen[~train])
-            own = _read_shares(ratios, read[~train], share, share, _STEPS // 2)
+            own = _read_fractions(ratios, read[~train], fraction, fraction, _STEPS // 2)
             gains[~train] = np.log(1 - own + own * ratios)
-            fits.append((weights, share))
+            fits.append((weights, fraction))
         error = gains.std() / np.sqrt(len(gains) - 1) + 1e-9
         gain, z = (gains.mean() - error) / max(seen.mean(), 0.05), gains.mean() / error
-        weights, share = ((first + second) / 2 for first, second in zip(*fits, strict=True))
-        return Fit(float(np.sqrt(2 * max(gain, 0))), float(z), weights, share)
+        weights, fraction = ((first + second) / 2 for first, second in zip(*fits, strict=True))
+        return Fit(float(np.sqrt(2 * max(gain, 0))), float(z), weights, fraction)
 
     def chances(self, sites: Integers, fit: Fit) -> Singles:
         """That each read-site is in the shifted population."""
         values, contexts, seen = self._describe(sites, None)
         ratios, read = _ratios(values, contexts @ fit.weights, seen), self.tracks.read[sites]
-        return _chances(ratios, _read_shares(ratios, read, fit.share, fit.share, _STEPS // 2))
+        return _chances(
+            ratios, _read_fractions(ratios, read, fit.fraction, fit.fraction, _STEPS // 2)
+        )
 
     def null(self, sites: Integers, others: Integers, seed: int) -> NDArray[np.float64]:
         """The separation at each set of decoys. They avoid `others`, which hold the sites."""
@@ -120,9 +124,9 @@ class Screen:
                 break
         if not len(eligible):
             return
-        shares = [np.bincount(bases[sites + offset] & 3).max() / len(sites) for offset in _FLANK]
+        fractions = [np.bincount(bases[sites + offset] & 3).max() / len(sites) for offset in _FLANK]
         pattern = bases[eligible].astype(np.int16)
-        for offset in _FLANK[np.array(shares) > _CONSERVED].tolist() or [1]:
+        for offset in _FLANK[np.array(fractions) > _CONSERVED].tolist() or [1]:
             pattern = pattern * 4 + (bases[eligible + offset] & 3)
         order = pattern.argsort(kind="stable")
         eligible, pattern = eligible[order], pattern[order]
@@ -204,29 +208,29 @@ def _ratios(values: Singles, shifts: Singles, seen: Singles) -> Singles:
     return np.exp((power * np.log(plain / shifted)).clip(-30, 30))
 
 
-def _chances(ratios: Singles, shares: Any) -> Singles:
-    return shares * ratios / (1 - shares + shares * ratios)
+def _chances(ratios: Singles, fractions: Any) -> Singles:
+    return fractions * ratios / (1 - fractions + fractions * ratios)
 
 
-def _read_shares(
-    ratios: Singles, read: NDArray[np.integer], share: float, start: Any, steps: int
+def _read_fractions(
+    ratios: Singles, read: NDArray[np.integer], fraction: float, start: Any, steps: int
 ) -> Singles:
-    """For each read-site, the shifted share of its read's other sites."""
-    shares, others = start, np.bincount(read)[read] - 1
+    """For each read-site, the shifted fraction of its read's other sites."""
+    fractions, others = start, np.bincount(read)[read] - 1
     for _ in range(steps):
-        chances = _chances(ratios, shares)
-        shares = (np.bincount(read, chances)[read] - chances + _READ_PRIOR * share) / (
+        chances = _chances(ratios, fractions)
+        fractions = (np.bincount(read, chances)[read] - chances + _READ_PRIOR * fraction) / (
             others + _READ_PRIOR
         )
-    return shares.astype(np.float32).clip(1e-3, 1 - 1e-3)
+    return fractions.astype(np.float32).clip(1e-3, 1 - 1e-3)
 
 
 def _fit_mixture(
     values: Singles, contexts: Singles, seen: Singles, read: Integers
 ) -> tuple[Singles, float]:
     """Expectation-maximisation, from a few read-sites shifted far in the mean's direction."""
-    chances, share = np.ones(len(values), np.float32), 0.5
-    own: Any = share
+    chances, fraction = np.ones(len(values), np.float32), 0.5
+    own: Any = fraction
     ridge = _RIDGE * np.eye(contexts.shape[1], dtype=np.float32)
     filled = seen.mean(axis=0) + np.float32(0.01) if len(seen) else np.float32(1)
     for step in range(_STEPS):
@@ -235,10 +239,10 @@ def _fit_mixture(
         shifts = contexts @ weights
         if step == 0:
             size = np.sqrt(np.sum(shifts**2) / max(len(values), 1)) + 1e-6
-            own = share = float(np.clip(size / _START_SEPARATION, 0.05, 0.9))
-            shifts /= np.float32(share)
+            own = fraction = float(np.clip(size / _START_SEPARATION, 0.05, 0.9))
+            shifts /= np.float32(fraction)
         ratios = _ratios(values, shifts, seen)
-        own = _read_shares(ratios, read, share, own, 2)
+        own = _read_fractions(ratios, read, fraction, own, 2)
         chances = _chances(ratios, own)
-        share = float((chances.sum() + 0.5) / (len(values) + 1))
-    return weights.astype(np.float32), share
+        fraction = float((chances.sum() + 0.5) / (len(values) + 1))
+    return weights.astype(np.float32), fraction

@@ -127,7 +127,7 @@ class EvidenceJob:
     def process(self, loaded: LoadedRead, outcome: Outcome) -> tuple[Runs, Outcome]:
         read, found = loaded.read, self._engine.align(loaded.read)
         bases = np.full((len(read.bases), 5), UNSEEN, np.int8)
-        z = np.nan_to_num(found.residuals / found.residual_sds, nan=1e9)
+        z = np.fmin(found.residuals / found.residual_sds, np.float32(1e9))  # for NaN
         _encode(z, found.residual_sds[0].copy(), bases[found.chemistry.centre :])
         _encode_calls(read.bases.copy(), read.basecall.copy(), read.basecall_index.copy(), bases)
         ends = np.array([len(bases)])

@@ -37,7 +37,7 @@ _UNIT, _BEST, _LOWEST_START, _NEVER = 128, 25_600, -25_600, -32_768
 _STAYED, _STARTED, _SKIPPED, _STEPPED = range(4)
 _SCORE_BITS = -4
 _BLOCK = 8  # events whose moves fill a short; the band moves only between blocks
-_LEVEL, _SHARPNESS, _TOLL = range(3)
+_LEVEL, _SHARPNESS, _STAY_PENALTY = range(3)
 _LATE_STARTS = (np.arange(SHORTS) * _LATE_START * _UNIT).astype(np.int16)
 _ENDS = np.repeat([32_767, _NEVER], SHORTS).astype(np.int16)
 
@@ -48,10 +48,10 @@ class Problem(NamedTuple):
     """With `event_count`: the events that a path may use."""
     event_count: int
     level: Singles
-    """It, `sharpness` and `toll` are padded."""
+    """It, `sharpness` and `penalty` are padded."""
     sharpness: Singles
-    toll: Singles
-    """For staying in a k-mer: a lenient one would otherwise swallow its neighbours' events."""
+    penalty: Singles
+    """For staying in a k-mer: a vague one would otherwise swallow its neighbours' events."""
     kmers: int
     first_event: float
     """With `pace`, in events to a k-mer: where the basecall puts each k-mer."""
@@ -112,7 +112,9 @@ def _to_integers(problem: Problem, events: NDArray[np.int16], kmers: NDArray[np.
         sharpness = clip(load(problem.sharpness, i), 0, 7) * 4096
         shorts.store_floats(kmers, _LEVEL * row + i, level, -1)
         shorts.store_floats(kmers, _SHARPNESS * row + i, sharpness, -1)
-        shorts.store_floats(kmers, _TOLL * row + i, load(problem.toll, i) * _UNIT + 2, _SCORE_BITS)
+        shorts.store_floats(
+            kmers, _STAY_PENALTY * row + i, load(problem.penalty, i) * _UNIT + 2, _SCORE_BITS
+        )
 
 
 @inlined
@@ -136,7 +138,7 @@ def _advance(
             stepping = shorts.one_before(lower, before) | _STEPPED
             skipping = shorts.two_before(lower, before) + (skip + _SKIPPED)
             entering = shorts.maximum(shorts.maximum(stepping, starting), skipping)
-            stay = events[STAY, own] - shorts.load(kmers, _TOLL * given + first + at)
+            stay = events[STAY, own] - shorts.load(kmers, _STAY_PENALTY * given + first + at)
             # A step pays the whole cost of its event, and a stay half.
             after = shorts.maximum(entering + (events[STEP, own] - half), before + stay) - half
             before, history = after & _SCORE_BITS, history << 2 | after & 3

@@ -3,8 +3,8 @@
 from modcall.engines.native.band import MEAN, STAY, STEP, WEIGHT
 from modcall.engines.native.events import EDGE, SQUARES, SUM
 from modcall.engines.native.model import Tracking
-from modcall.engines.native.scaling import Calibration, mean_levels, moments, open_share
-from modcall.engines.native.states import MEAN_SHIFT, OPENNESS, VARIANCE
+from modcall.engines.native.scaling import Calibration, mean_levels, moments, undecided_share
+from modcall.engines.native.states import MEAN_SHIFT, SHIFT_VARIANCE, VARIANCE
 from modcall.kernels import Indices, Singles, hot_kernel
 from modcall.simd import (
     WIDTH,
@@ -21,7 +21,7 @@ from modcall.simd import (
     total,
 )
 
-_TOLL = 0.17  # for each doubling of the variance
+_STAY_PENALTY = 0.17  # for each doubling of the variance
 
 
 @hot_kernel
@@ -65,21 +65,24 @@ def describe_kmers(
     tolerance: float,
     rows: Singles,
 ) -> tuple[float, float]:
-    """Rows of level, sharpness and toll. A k-mer that is noisy, or may be modified, is lenient.
+    """Rows of level, sharpness and penalty for staying. Noisy and modifiable k-mers are vague.
 
-    Returns the mean square of the k-mers' mean shifts, and their mean toll.
+    Returns the mean square of the k-mers' mean shifts, and their mean penalty.
     """
-    row, weight = expected.shape[1], open_share(read.modified) / tolerance
-    tolls = shifts = fill(0)
+    row, weight = expected.shape[1], undecided_share(read.modified) / tolerance
+    penalties = shifts = fill(0)
     for i in range(0, row, WIDTH):
-        shift, variance = load(expected, MEAN_SHIFT * row + i), load(expected, OPENNESS * row + i)
-        leniency = 1 + variance * weight
-        toll = _TOLL * log2(leniency)
+        shift, variance = (
+            load(expected, MEAN_SHIFT * row + i),
+            load(expected, SHIFT_VARIANCE * row + i),
+        )
+        widening = 1 + variance * weight
+        penalty = _STAY_PENALTY * log2(widening)
         store(rows, i, mean_levels(expected, i, read.context, read.modified))
-        store(rows, row + i, sqrt(typical / load(expected, VARIANCE * row + i)) / leniency)
-        store(rows, 2 * row + i, toll)
-        tolls, shifts = tolls + toll, shifts + shift * shift
-    return total(shifts) / kmers, total(tolls) / kmers
+        store(rows, row + i, sqrt(typical / load(expected, VARIANCE * row + i)) / widening)
+        store(rows, 2 * row + i, penalty)
+        penalties, shifts = penalties + penalty, shifts + shift * shift
+    return total(shifts) / kmers, total(penalties) / kmers
 
 
 @hot_kernel

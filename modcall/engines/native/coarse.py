@@ -19,7 +19,7 @@ from modcall.simd import WIDTH, padded
 _MOSTLY_ALIGNED = 0.7
 _SAMPLE = 8192  # events
 _PLAUSIBLE = 1.4  # times the scale that the file states
-_STRONG = 0.25  # mean shifts, in SDs of the levels
+_LARGE_SHIFTS = 0.25  # mean shifts, in SDs of the levels
 _REFITS = 3
 _PLAIN = 0.3  # the weight of the shifts in a read that is taken to have few
 _LEAST_ALIGNED = 0.35
@@ -58,7 +58,7 @@ class Coarse(NamedTuple):
     kmers: Singles
     """The rows `ALIGNED`, `RESIDUAL`, `PRECISION` and `DRIFT`."""
     calibration: Calibration
-    leniency: float
+    unearned: float
     """What the score owes to k-mers that may be modified, for each k-mer."""
 
 
@@ -83,15 +83,17 @@ def _best_try(read: "_Read", model: Tracking) -> Coarse:
     every = Problem(*narrow[:-2], whole, model.bonus)
     start = min(int(narrow.first_event), narrow.event_count - 1)
     end = max(int(narrow.first_event + narrow.pace * kmers), start + 1)
-    first_try, guess = every if whole <= WIDE else narrow, read.scaled_by(start, end)
-    best = read.refine(first_try, guess, _REFITS)
+    first_try, is_usual = every if whole <= WIDE else narrow, read.shift_size <= _LARGE_SHIFTS
+    best = read.refine(first_try, read.scaled_by(start, end, is_usual=is_usual), _REFITS)
 
     def worth(one: Coarse) -> float:
         return one.score + model.bonus * one.fraction * kmers
 
-    if read.strength > _STRONG:  # a blend of such levels is nothing like an unmodified read's
+    if not is_usual:  # a blend of such levels is nothing like an unmodified read's
         plain = read.refine(first_try, read.scaled_by(start, end, _PLAIN), _REFITS)
-        best = max(best, plain, key=lambda one: worth(one) - one.leniency * one.fraction * kmers)
+        best = max(best, plain, key=lambda one: worth(one) - one.unearned * one.fraction * kmers)
+    elif model.event_mean and best.fraction < _MOSTLY_ALIGNED:
+        best = max(best, read.refine(first_try, read.scaled_by(start, end), _REFITS), key=worth)
 
     # Widen the band, then scale by each half: one end may be an adapter or a blocked pore.
     middle = (start + end) // 2
@@ -139,7 +141,7 @@ class _Read:
         self._level_mean, self._level_sd = moments(rows[0, :kmers])
         # A repeat may have few levels; events are still scored against unrelated sequence.
         self._breadth = max(self._level_sd, model.level_sd)
-        self.strength = math.sqrt(shifts) / self._breadth
+        self.shift_size = math.sqrt(shifts) / self._breadth
         leader = max(count - model.events_per_base * guide.bases, 0) * guide.leader
         first, last = (leader + (count - leader) * share for share in (guide.first, guide.last))
         scores, pace = np.empty((4, padded(count)), np.float32), (last - first) / kmers
@@ -157,8 +159,10 @@ class _Read:
             model.band_bonus,
         )
 
-    def scaled_by(self, start: int, end: int, modified: float = 1.0) -> Calibration:
-        """So that these events have the mean and spread of the k-mers."""
+    def scaled_by(
+        self, start: int, end: int, modified: float = 1.0, is_usual: bool = False
+    ) -> Calibration:
+        """So that these events have the mean and spread of the k-mers, or the usual ones."""
         mean, sd = event_moments(self._events, start, end, np.empty(_SAMPLE, np.float32))
         level_mean, level_sd = self._level_mean, self._level_sd
         if modified != 1:
@@ -167,8 +171,10 @@ class _Read:
                 self._expected, self.problem.kmers, read, self._typical, 1.0, self._kmers
             )
             level_mean, level_sd = moments(self._kmers[0, : self.problem.kmers])
-        level_mean += self._model.event_mean * self._breadth
-        scale = sd / level_sd / self._model.event_spread
+        if is_usual:
+            level_mean += self._model.event_mean * self._breadth
+            level_sd *= self._model.event_spread
+        scale = sd / level_sd
         stated = self._guide.level_sd / self._model.level_sd
         if self._guide.leader and 1 / _PLAUSIBLE < scale / stated < _PLAUSIBLE:  # it may mislead
             scale = math.sqrt(scale * stated)
@@ -178,21 +184,23 @@ class _Read:
     def refine(self, problem: Problem, read: Calibration, passes: int) -> Coarse:
         """Align and calibrate in turn, until the calibration hardly changes."""
         events, expected, model, breadth = self._events, self._expected, self._model, self._breadth
-        kmers, row, strength = problem.kmers, expected.shape[1], self.strength
+        kmers, row, shift_size = problem.kmers, expected.shape[1], self.shift_size
         first_events, tolerance = np.empty(row, np.int32), (model.tolerance * breadth) ** 2
         # An alignment confirms the fit that it was made with, the more so the larger the shifts.
-        close = model.settled / (1 + (strength / _STRONG) ** 2)
-        for _ in range(passes * (1 + (strength > _STRONG))):
+        close = model.settled / (1 + (shift_size / _LARGE_SHIFTS) ** 2)
+        for _ in range(passes * (1 + (shift_size > _LARGE_SHIFTS))):
             score_events(events, problem.event_count, read, breadth, model, problem.events)
-            _, toll = describe_kmers(expected, kmers, read, self._typical, tolerance, self._kmers)
-            # With a toll on stays alone, a path would rush through the k-mers.
-            paced = Problem(*problem[:-1], problem.bonus - toll)
+            _, penalty = describe_kmers(
+                expected, kmers, read, self._typical, tolerance, self._kmers
+            )
+            # With a penalty on stays alone, a path would rush through the k-mers.
+            paced = Problem(*problem[:-1], problem.bonus - penalty)
             aligned, score = align_events(paced, first_events)
-            score += toll * aligned
+            score += penalty * aligned
             starts, rows, fit = self._calibrate(first_events, read)
             stretch = fit.scale / read.scale - 1
             slide = ((fit.shift - read.shift) / read.scale + stretch * self._level_mean) / breadth
-            grown = (fit.modified - read.modified) * strength
+            grown = (fit.modified - read.modified) * shift_size
             change = math.hypot(stretch, slide, max(_GROWTH * grown, -grown))
             read, last = fit, problem
             if change < close:
@@ -200,10 +208,10 @@ class _Read:
             if self._guide.leader and aligned > _MOSTLY_ALIGNED * kmers:
                 problem = around(problem, first_events)
         if aligned <= kmers - GAP and _is_plain(aligned / kmers, score / kmers, model):
-            added, gain = fill_gaps(last, first_events, toll, model)
+            added, gain = fill_gaps(last, first_events, penalty, model)
             aligned, score = aligned + added, score + gain
             starts, rows, read = self._calibrate(first_events, read)
-        return Coarse(aligned / kmers, score, starts, rows, read, 2 * toll)
+        return Coarse(aligned / kmers, score, starts, rows, read, 2 * penalty)
 
     def _calibrate(
         self, first_events: Indices, read: Calibration

@@ -14,7 +14,7 @@ _SPARE = 16  # k-mers
 
 
 def fill_gaps(
-    problem: Problem, first_events: Indices, toll: float, model: Tracking
+    problem: Problem, first_events: Indices, penalty: float, model: Tracking
 ) -> tuple[int, float]:
     """Look harder for the k-mers between the pieces of a path. Returns what that adds."""
     is_missing = np.diff(first_events[: problem.kmers] < 0, prepend=False, append=False)
@@ -39,7 +39,7 @@ def fill_gaps(
             event_count=last,
             level=problem.level[start + 1 :],
             sharpness=problem.sharpness[start + 1 :],
-            toll=problem.toll[start + 1 :],
+            penalty=problem.penalty[start + 1 :],
             kmers=kmers,
             first_event=float(first),
             pace=(last - first) / kmers,
@@ -47,7 +47,7 @@ def fill_gaps(
             bonus=model.bonus,
         )
         aligned, score = align_events(gap, own)
-        if (score := score + toll * aligned) > model.least_score * aligned:
+        if (score := score + penalty * aligned) > model.least_score * aligned:
             added, gain = added + aligned, gain + score
         else:
             own.fill(UNALIGNED)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modcall.engines.native.events import EDGE, SUM
-from modcall.engines.native.states import CONTEXT, LEVEL, MEAN_SHIFT, OPENNESS, VARIANCE
+from modcall.engines.native.states import CONTEXT, LEVEL, MEAN_SHIFT, SHIFT_VARIANCE, VARIANCE
 from modcall.kernels import Indices, Singles, hot_kernel, inlined, lean_kernel
 from modcall.simd import (
     WIDTH,
@@ -28,7 +28,7 @@ observed level less the expected one and the drift."""
 _ROBUSTNESS = 0.15  # an error of z SDs weighs 1 / (1 + this × z²)
 _ANCHORING = 1.0  # the unmodified k-mers set the scale, or learning could trade it for shifts
 _LEEWAY = 1.08  # times a scale that is known
-_LEAST_OPEN = 0.2
+_LEAST_UNDECIDED = 0.2
 _USUAL_ERROR = 0.7  # the mean of |z| at a variance scale of 1
 _CONTEXT_TRUST = 10.0  # the precision with which the weight of the context is believed to be 1
 _MODIFIED_TRUST = 6.0  # and that of the modifications
@@ -63,14 +63,14 @@ def moments(values: Singles) -> tuple[float, float]:
             count, gap = count + is_tame, gap * is_tame
             first, second = first + gap, second + gap * gap
         step = np.float64(first / count)
-        mean, sd = mean + step, abs(second / count - step * step) ** 0.5 + 1e-3
+        mean, sd = mean + step, (abs(second / count - step * step) + 1e-6) ** 0.5
     return mean, sd
 
 
 @inlined
-def open_share(modified: float) -> float:
+def undecided_share(modified: float) -> float:
     """How much of the variance over a k-mer's states is left in a read with this weight."""
-    return min(max(modified, _LEAST_OPEN), 1.0)
+    return min(max(modified, _LEAST_UNDECIDED), 1.0)
 
 
 @inlined
@@ -158,14 +158,14 @@ def calibrate(
         event = max(event, first_events[at])
         starts[EDGE, at], starts[SUM, at] = events[EDGE, event], events[SUM, event]
         coarse[ALIGNED, at] = (first_events[at] | first_events[kmer + 1]) >= 0
-    sample_variance, opened = 8 * (noise / scale) ** 2, open_share(modified)
+    sample_variance, undecided = 8 * (noise / scale) ** 2, undecided_share(modified)
     roots = aligned = fill(1e-9)
     for i in range(0, kmers, WIDTH):
         size = difference(starts, i + 1, i) * load(coarse, ALIGNED * row + i)
         observed = difference(starts, SUM * row + i + 1, SUM * row + i) / (size + 1e-9)
         # K-mers that may be modified count for little, so that a modification is not fitted away.
-        variance = load(expected, VARIANCE * row + i) + 3 * opened * load(
-            expected, OPENNESS * row + i
+        variance = load(expected, VARIANCE * row + i) + 3 * undecided * load(
+            expected, SHIFT_VARIANCE * row + i
         )
         store(coarse, RESIDUAL * row + i, where(size > 0, observed, 0))
         store(coarse, PRECISION * row + i, size / (size * variance + sample_variance))
@@ -195,13 +195,13 @@ def calibrate(
         gap = load(coarse, RESIDUAL * row + i) - drift
         store(coarse, RESIDUAL * row + i, gap)
         weight = load(coarse, PRECISION * row + i)
-        trust, openness = (
+        trust, shift_variance = (
             weight * load(expected, VARIANCE * row + i),
-            load(expected, OPENNESS * row + i),
+            load(expected, SHIFT_VARIANCE * row + i),
         )
-        store(coarse, PRECISION * row + i, weight / (1 - 2 * opened * weight * openness))
+        store(coarse, PRECISION * row + i, weight / (1 - 2 * undecided * weight * shift_variance))
         # Errors are set against the unmodified k-mer's variance, or a vague table would shrink it.
-        plain = weight / (1 - 3 * opened * weight * openness)
+        plain = weight / (1 - 3 * undecided * weight * shift_variance)
         trust = trust * weight / (plain + 1e-9)
         errors, trusts = errors + trust * minimum(absolute(gap) * sqrt(plain), 3), trusts + trust
     variance_scale = min(max((total(errors) / total(trusts) / _USUAL_ERROR) ** 2, 0.1), 30.0)

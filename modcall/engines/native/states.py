@@ -19,7 +19,7 @@ from modcall.tables.table import KmerTable, parent_codes
 MOST_STATES = 1024
 """Candidates that would give one k-mer more states than this are left without a call."""
 
-LEVEL, VARIANCE, NOISE, DWELL, CONTEXT, MEAN_SHIFT, OPENNESS = range(7)
+LEVEL, VARIANCE, NOISE, DWELL, CONTEXT, MEAN_SHIFT, SHIFT_VARIANCE = range(7)
 """Rows of what is expected of each k-mer. The first four are of the unmodified one; `NOISE` and
 `DWELL` are logs, up to a constant for each read. `CONTEXT` is the part of `LEVEL` that is owed to
 the bases around it. The last two are the mean and variance of the shift over the states."""
@@ -240,7 +240,7 @@ def _list_states(
         values[at, SHIFT], values[at, WIDENING] = 0, 1
         values[at, UNCERTAINTY], values[at, PRIOR] = 0, 1
         if end - start == 1:
-            expected[MEAN_SHIFT, np.uint64(i)] = expected[OPENNESS, np.uint64(i)] = 0
+            expected[MEAN_SHIFT, np.uint64(i)] = expected[SHIFT_VARIANCE, np.uint64(i)] = 0
             continue
         key = 0
         for j in range(k):
@@ -266,4 +266,4 @@ def _list_states(
                     square += prior * (shift * shift + unsure)
             count, n = count * radix[site], n - 1
         expected[MEAN_SHIFT, i] = mean / mass
-        expected[OPENNESS, i] = abs(square / mass - (mean / mass) ** 2)
+        expected[SHIFT_VARIANCE, i] = abs(square / mass - (mean / mass) ** 2)
