@@ -26,6 +26,7 @@ _LEAST_ALIGNED = 0.35
 _NOISIER = 1.3
 _NOISY_SCORE = 0.15  # what a read with large errors needs more, for each k-mer
 _HALF = 0.5
+_ASTRAY = 2.2  # the variance scale at which the band may have left the true path
 _GROWTH = 3.0  # shifts that prove larger than expected have misled a path the most
 
 
@@ -83,30 +84,28 @@ def _best_try(read: "_Read", model: Tracking) -> Coarse:
     every = Problem(*narrow[:-2], whole, model.bonus)
     start = min(int(narrow.first_event), narrow.event_count - 1)
     end = max(int(narrow.first_event + narrow.pace * kmers), start + 1)
-    first_try, is_usual = every if whole <= WIDE else narrow, read.shift_size <= _LARGE_SHIFTS
-    best = read.refine(first_try, read.scaled_by(start, end, is_usual=is_usual), _REFITS)
+    first_try = every if whole <= WIDE else narrow
+    best = read.refine(first_try, read.scaled_by(start, end, is_usual=True), _REFITS)
 
     def worth(one: Coarse) -> float:
         return one.score + model.bonus * one.fraction * kmers
 
-    if not is_usual:  # a blend of such levels is nothing like an unmodified read's
+    if read.shift_size > _LARGE_SHIFTS:  # their blend is nothing like an unmodified read's levels
         plain = read.refine(first_try, read.scaled_by(start, end, _PLAIN), _REFITS)
         best = max(best, plain, key=lambda one: worth(one) - one.unearned * one.fraction * kmers)
-    elif model.event_mean and best.fraction < _MOSTLY_ALIGNED:
+    if model.event_mean and best.fraction < _MOSTLY_ALIGNED:  # as in a heavily modified read
         best = max(best, read.refine(first_try, read.scaled_by(start, end), _REFITS), key=worth)
 
     # Widen the band, then scale by each half: one end may be an adapter or a blocked pore.
     middle = (start + end) // 2
     for part in (None, (middle, end), (start, middle + 1)):
-        if _is_plain(best.fraction, best.score / kmers, model):
+        is_plain = _is_plain(best.fraction, best.score / kmers, model)
+        if is_plain and (part or best.calibration.variance_scale < _ASTRAY):
             break
         if part or whole > WIDE:
             problem = narrow if part else narrow._replace(vectors=WIDE)
-            problem = (
-                every
-                if whole * narrow.event_count <= MOST_VECTORS / (4 if part else 1)
-                else problem
-            )
+            if whole * narrow.event_count <= MOST_VECTORS / (4 if part else 1) and not is_plain:
+                problem = every
             trial = read.refine(problem, read.scaled_by(*part) if part else best.calibration, 2)
             best = max(best, trial, key=worth)
     return best
@@ -145,18 +144,9 @@ class _Read:
         leader = max(count - model.events_per_base * guide.bases, 0) * guide.leader
         first, last = (leader + (count - leader) * share for share in (guide.first, guide.last))
         scores, pace = np.empty((4, padded(count)), np.float32), (last - first) / kmers
+        band = int(model.band), model.band_bonus
         self.problem = Problem(
-            scores,
-            0,
-            count,
-            rows[0],
-            rows[1],
-            rows[2],
-            kmers,
-            first,
-            pace,
-            int(model.band),
-            model.band_bonus,
+            scores, 0, count, rows[0], rows[1], rows[2], kmers, first, pace, *band
         )
 
     def scaled_by(
