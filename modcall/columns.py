@@ -44,7 +44,7 @@ def find_layout(path: Path) -> Layout:
     """A row of data has a number after its first field; titles and a header may come before it."""
     lines = list(islice(_leading_lines(path), 2 * _MAX_TITLE_LINES + 1))
     if not lines:
-        raise ModcallError(f"{path} has no rows")
+        raise ModcallError(f"{path} has no rows; check that it was written to its end")
     separator = Counter(_separator(line) for _, line in reversed(lines)).most_common(1)[0][0]
     rows = [_fields(line, separator) for _, line in lines]
     data = next((n for n, row in enumerate(rows[: _MAX_TITLE_LINES + 2]) if _is_data(row)), None)
@@ -77,7 +77,7 @@ def first_data_row(path: Path) -> list[str]:
     """The fields of the first line that is not blank, a comment, a title or a header."""
     if row := find_layout(path).first_data_row:
         return row
-    raise ModcallError(f"{path} has no rows")
+    raise ModcallError(f"{path} has no rows; check that it was written to its end")
 
 
 def _is_header(fields: list[str]) -> bool:
@@ -117,7 +117,9 @@ def require(rows: pl.DataFrame, condition: pl.Expr, path: Path, problem: str) ->
     """Refuse the first row of a batch that fails a condition; `problem` may name its `{fields}`."""
     if not rows.select(condition.all()).item():
         row = rows.filter(~condition).row(0, named=True)
-        raise ModcallError(f"{path}, line {row['line']}: {problem.format(**row)}")
+        raise ModcallError(
+            f"{path}, line {row['line']}: {problem.format(**row)}; correct or delete that line"
+        )
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -29,7 +29,9 @@ def open_text(path: Path) -> Iterator[TextIO]:
     except UnicodeError as error:
         raise ModcallError(f"{path} is not UTF-8 text; save it as plain text") from error
     except (OSError, EOFError, zlib.error) as error:
-        raise ModcallError(f"cannot read {path}: {cause_of(error)}") from error
+        raise ModcallError(
+            f"cannot read {path}: {cause_of(error)}; check the path and that the file is whole"
+        ) from error
 
 
 def compress(data: bytes) -> bytes:
@@ -77,7 +79,7 @@ def find_files(paths: Iterable[Path], endings: tuple[str, ...]) -> Iterator[Path
     """The given files, and those with one of `endings` in the given folders, in a fixed order."""
     for path in paths:
         if not path.exists():
-            raise ModcallError(f"{path} does not exist")
+            raise ModcallError(f"{path} does not exist; check the path")
         if not path.is_dir():
             yield path
         elif files := [file for file in walk(path) if file.name.lower().endswith(endings)]:
@@ -97,7 +99,9 @@ def walk(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
     try:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
-        raise ModcallError(f"cannot read {folder}: {error.strerror}") from error
+        raise ModcallError(
+            f"cannot read {folder}: {error.strerror}; check the path and its permissions"
+        ) from error
     for entry in entries:
         if entry.name.startswith("."):
             continue

@@ -173,7 +173,9 @@ def _find_skeleton(structure: Chem.Mol, parent: str) -> tuple[int, ...]:
         matches = sorted(structure.GetSubstructMatches(query, uniquify=False))
         if matches:
             return max(matches, key=lambda match: len(_describe(structure, match) & expected))
-    raise ModcallError(f"{Chem.MolToSmiles(structure)} has no sugar with a 5' phosphate")
+    raise ModcallError(
+        f"{Chem.MolToSmiles(structure)} has no sugar with a 5' phosphate; give a nucleotide"
+    )
 
 
 def _describe(molecule: Chem.Mol, match: Sequence[int]) -> set[tuple[int, str, object]]:

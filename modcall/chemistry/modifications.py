@@ -206,7 +206,7 @@ def _from_structure(name: str, smiles: str, molecule: Molecule) -> Modification:
     try:
         nucleotide = parse_nucleotide(smiles)
     except UsageError as error:
-        raise UsageError(f"the structure of {name} {error}") from error
+        raise UsageError(f"the structure of {name} {error}; check its SMILES") from error
     if nucleotide.molecule not in (molecule, None):
         sugar = "ribose (RNA)" if nucleotide.molecule == "rna" else "deoxyribose (DNA)"
         raise UsageError(

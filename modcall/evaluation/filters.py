@@ -140,7 +140,9 @@ def _of_mods(samples: list[SortedRows], mods: Sequence[str]) -> list[SortedRows]
     called = _names(samples, "mod")
     for mod in mods:
         if identity(mod) not in map(identity, called):
-            raise ModcallError(f"no call with truth is of {mod}; they are of {', '.join(called)}")
+            raise ModcallError(
+                f"no call with truth is of {mod}; they are of {', '.join(called)}; change --mod"
+            )
     wanted = [mod for mod in called if identity(mod) in map(identity, mods)]
     return [sample.map(lambda rows: rows.filter(pl.col("mod").is_in(wanted))) for sample in samples]
 

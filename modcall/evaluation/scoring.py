@@ -160,7 +160,7 @@ def summarise(
 
 def _check_threshold(threshold: float) -> None:
     if not 0.5 <= threshold <= 1:
-        raise UsageError(f"a threshold is 0.5 to 1, not {threshold}")
+        raise UsageError(f"a threshold is 0.5 to 1, not {threshold}; give one in that range")
 
 
 def _pooled_metrics(classes: Classes, threshold: float) -> dict[str, Any]:

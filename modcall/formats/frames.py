@@ -68,7 +68,7 @@ def require_shared_contig(
         raise ModcallError(
             f"no site of {path} is on a contig of {other}\n"
             f"  the first says {examples(sorted(contigs))}; "
-            f"the second says {examples(sorted(other_contigs))}"
+            f"the second says {examples(sorted(other_contigs))}\n  use the same names in both"
         )
 
 

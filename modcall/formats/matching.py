@@ -102,7 +102,8 @@ class Matcher:
             ours, theirs = (rows.unique("read_id").sort() for rows in (self._calls, self._rows))
             raise ModcallError(
                 f"{self._source} and {truth} share sites, but no read at them\n"
-                f"  the calls say {examples(ours)}; the truth says {examples(theirs)}"
+                f"  the calls say {examples(ours)}; the truth says {examples(theirs)}\n"
+                "  check that both are of the same run"
             )
         if unshared := self.contigs.keys() ^ self._truth_contigs.keys():
             unshared -= set(genome())
@@ -157,8 +158,9 @@ class Matcher:
             return
         if not self._truth_contigs:
             is_levels = truth.bounds and not truth.per_read
-            cause = "no site with enough coverage; see --min-coverage" if is_levels else "no rows"
-            raise ModcallError(f"{truth.path} has {cause}")
+            cause = "no site with enough coverage" if is_levels else "no rows"
+            cure = "lower --min-coverage" if is_levels else "give another file"
+            raise ModcallError(f"{truth.path} has {cause}; {cure}")
         require_shared_contig(truth.path, self._truth_contigs, source, self.contigs)
         raise ModcallError(
             f"{source} and {truth.path} do not overlap: they share a contig, but no site and "

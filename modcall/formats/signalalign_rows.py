@@ -86,7 +86,7 @@ def _parse(path: Path, convert: Callable[[list[str]], _Row]) -> Iterator[_Row]:
         except (ValueError, LookupError) as error:
             raise ModcallError(
                 f"{path}, line {number}: not a row of signalAlign's variantCaller or full "
-                f"output: {line.strip()[:80]!r}"
+                f"output: {line.strip()[:80]!r}; correct or delete that line"
             ) from error
 
 

@@ -179,7 +179,10 @@ def _claim(output: Path, job: str) -> Iterator[Stage]:
     except OSError as error:
         place = Path(os.fsdecode(error.filename)) if isinstance(error.filename, str) else path
         what = f"write the results to {output}" if place.is_relative_to(path) else f"use {place}"
-        raise ModcallError(f"cannot {what}: {cause_of(error)}") from error
+        raise ModcallError(
+            f"cannot {what}: {cause_of(error)}; "
+            "check the space and permissions there, and run again"
+        ) from error
 
 
 def _make_own(path: Path, output: Path) -> None:

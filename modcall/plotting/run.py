@@ -100,7 +100,7 @@ def _observe_sample(
     source = reads.inputs.name
     why = "".join(f"; {count} left out: {reason}" for reason, count in skipped.most_common())
     if not observations:
-        raise ModcallError(f"no read of {source} can be drawn at {site}{why}")
+        raise ModcallError(f"no read of {source} can be drawn at {site}{why}; choose another site")
     log.info("%s: %d reads at %s%s", source, len(observations), site, why)
     return observations
 
@@ -113,7 +113,10 @@ def _observe_named(
             try:
                 return observe(engine, *reads.load(entry, targets)[1:])
             except ReadSkipped as reason:
-                raise ModcallError(f"read {read_id} cannot be drawn at {site}: {reason}") from None
+                raise ModcallError(
+                    f"read {read_id} cannot be drawn at {site}: {reason}; "
+                    "choose another, or leave out --read"
+                ) from None
     raise ModcallError(
         f"no read named {read_id} is aligned over {site}; choose a read from the calls at that site"
     )

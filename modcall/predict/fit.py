@@ -73,7 +73,7 @@ def _fit_canonical(chemistry: Chemistry, measurements: Sequence[Measurements]) -
     if len(seen) < MIN_CANONICAL_ROWS:
         raise ModcallError(
             f"{seen.source} has {len(seen)} measured canonical k-mers; "
-            f"at least {MIN_CANONICAL_ROWS} are needed"
+            f"at least {MIN_CANONICAL_ROWS} are needed; add more, or remove them all"
         )
     rows, bundled = kmer_index(seen.kmers, 4), canonical_table(chemistry)
     level, uncertainty = complete(chemistry, rows, seen.level)

@@ -95,4 +95,4 @@ def _read_bam(path: Path) -> Iterator[Basecall]:
                 fields = record.to_string().split("\t")
                 yield Basecall(fields[0], fields[9], fields[10], _kept_tags(fields[0], fields[11:]))
     except (OSError, ValueError) as error:
-        raise ModcallError(f"cannot read {path}: {error}") from error
+        raise ModcallError(f"cannot read {path}: {error}; check that the file is whole") from error

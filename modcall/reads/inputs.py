@@ -126,7 +126,7 @@ class Inputs:
         """Add the reference, and alignments or basecalls, where exactly one candidate lies near."""
         for path in self.named:
             if not path.exists():
-                raise ModcallError(f"{path} does not exist")
+                raise ModcallError(f"{path} does not exist; check the path")
         reference = self.reference or self._only_one("--reference", _FASTA_ENDINGS)
         if reference is None:
             raise UsageError(f"give --reference: no FASTA file lies {self.searched}")

@@ -218,7 +218,7 @@ class ReadSet:
         where = f" of {self.file_of(entry)}" if entry.location else ""
         message = f"read {entry.locus.read_id}{where} {reasons.WORKER_DIED}"
         if self.strict:
-            raise ModcallError(message)
+            raise ModcallError(f"{message}; leave out --strict to skip it")
         log.warning("warning: %s", message)
 
     def _own_bases(self, locus: Locus, record: pysam.AlignedSegment) -> tuple[int, int]:

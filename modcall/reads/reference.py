@@ -99,7 +99,8 @@ class Reference:
         if not any(name in self.lengths for name in names):
             raise ModcallError(
                 f"none of the contigs of {source} is in {self.path}\n"
-                f"  {source} says {examples(names)}; the reference says {examples(self.lengths)}"
+                f"  {source} says {examples(names)}; the reference says {examples(self.lengths)}\n"
+                "  give the reference that it was made with"
             )
 
     def _read(self, contig: str, start: int, end: int) -> Codes:

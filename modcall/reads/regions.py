@@ -30,13 +30,15 @@ def parse_region(text: str, lengths: Mapping[str, int]) -> Region:
     if not spelled or spelled[1] not in lengths:
         raise UsageError(
             f"the region {text!r} is not CONTIG or CONTIG:START-END on the reference, "
-            f"whose first contig is {next(iter(lengths))!r}"
+            f"whose first contig is {next(iter(lengths))!r}; check the name and the numbers"
         )
     contig, length = spelled[1], lengths[spelled[1]]
     first, last = (int(bound.replace(",", "")) for bound in (spelled[2], spelled[3] or str(length)))
     region = Region(contig, max(first - 1, 0), min(last, length))
     if region.start >= region.end:
-        raise UsageError(f"the region {text} is empty; {contig} has {length:,} bases")
+        raise UsageError(
+            f"the region {text} is empty; {contig} has {length:,} bases; give one within those"
+        )
     return region
 
 

@@ -106,7 +106,7 @@ class Replicates:
                 # With a reference, a strand is unknown only on contigs that it lacks.
                 yield own.with_columns(pl.col("minus").fill_null(False))
         if not total:
-            raise ModcallError(f"{path} has no covered site of {mod}")
+            raise ModcallError(f"{path} has no covered site of {mod}; check --mod")
         log.info("Read %s", path)
 
     def _shared_contigs(self) -> list[str]:

@@ -42,7 +42,10 @@ def select_sites(
     The counts are of `modified` and `canonical` sites, and the `confident` ones sampled from.
     """
     if mean_gap < min_gap:
-        raise UsageError("the mean gap between canonical sites cannot be below the least gap")
+        raise UsageError(
+            "the mean gap between canonical sites cannot be below the least gap; "
+            "raise --mean-gap or lower --min-gap"
+        )
     counts: Counter[str] = Counter()
     with open_output(output) as bed:
         scratch = output.resolve().parent

@@ -147,7 +147,9 @@ def _as_measurements(
             "change --chemistry or the table"
         )
     if unknown := set(rows.letters) - set(meanings):
-        raise ModcallError(f"{rows.path}: no #modification line says what {min(unknown)} is")
+        raise ModcallError(
+            f"{rows.path}: no #modification line says what {min(unknown)} is; name it with --mod"
+        )
     codes = [0, 1, 2, 3, *(4 + list(meanings).index(letter) for letter in rows.letters)]
     spread = _positive(rows.spread)
     # Where nothing was counted, some tables fill the weight column with ones.

@@ -68,7 +68,9 @@ def read_rows(path: Path) -> Rows:
     with open_text(path) as file:
         text = file.read(MAX_CHARACTERS + 1)
     if len(text) > MAX_CHARACTERS:
-        raise ModcallError(f"{path} is over {MAX_CHARACTERS // 10**6} MB, too large for a table")
+        raise ModcallError(
+            f"{path} is over {MAX_CHARACTERS // 10**6} MB, too large for a table; check the path"
+        )
     comments, numbers, lines = [], [], []
     for number, line in enumerate(text.split("\n"), 1):
         content = line.strip(_PADDING)
@@ -98,7 +100,10 @@ def _parse_delimited(
     columns = _named_columns(header, delimiter) or _unnamed_columns(lines[first], delimiter)
     kept = [row for row in range(first, len(lines)) if lines[row] != header]
     if len(kept) > MAX_ROWS:
-        raise ModcallError(f"{path} has {len(kept):,} rows; the limit is {MAX_ROWS:,}")
+        raise ModcallError(
+            f"{path} has {len(kept):,} rows; the limit is {MAX_ROWS:,}; "
+            "give fewer modifications or k-mers"
+        )
     row_numbers = np.array(numbers)[kept]
     fields = _load([lines[row] for row in kept], row_numbers, columns, delimiter, path)
     values = np.full((len(kept), len(_VALUES)), np.nan)
@@ -120,7 +125,9 @@ def _find_first_row(path: Path, lines: list[str]) -> tuple[int, str | None]:
         if _PLAIN_KMER.match(line) or not is_title:
             after_kmer = _DELIMITER.match(line)
             return place, after_kmer[1] if after_kmer else None
-    raise ModcallError(f"{path} is not a k-mer table: no line at its top has a k-mer and a level")
+    raise ModcallError(
+        f"{path} is not a k-mer table: no line at its top has a k-mer and a level; check the path"
+    )
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
@@ -202,7 +209,9 @@ def _require(
     path: Path, holds: np.ndarray | np.bool_, lines: NDArray[np.int64], fault: str
 ) -> None:
     if not holds.all():
-        raise ModcallError(f"{path}, line {lines[holds.argmin()]}: {fault}")
+        raise ModcallError(
+            f"{path}, line {lines[holds.argmin()]}: {fault}; correct or delete that line"
+        )
 
 
 def _distinct(
@@ -222,17 +231,19 @@ def _signalalign_rows(path: Path, alphabet: str, k: int, lines: list[str], last_
     letters = "".join(sorted(set(alphabet) - set(BASES)))
     count = len(alphabet) ** k
     if not 0 < k <= MAX_K or count > MAX_ROWS:
-        raise ModcallError(f"{path} is past the limit of {MAX_K}-mers and {MAX_ROWS:,} rows")
+        raise ModcallError(
+            f"{path} is past the limit of {MAX_K}-mers and {MAX_ROWS:,} rows; give a smaller table"
+        )
     if len(alphabet) != 4 + len(letters) or not alphabet.isupper():
         raise ModcallError(f"{path}: the alphabet {alphabet} must be A, C, G, T and other capitals")
     try:
         numbers = np.array(" ".join(lines[1:]).split(), float)
     except ValueError as error:
-        raise ModcallError(f"{path}, line {last_line}: {error}") from error
+        raise ModcallError(f"{path}, line {last_line}: {error}; correct that line") from error
     if len(numbers) != 5 * count:
         raise ModcallError(
             f"{path}, line {last_line}: a signalAlign model of {k}-mers over {alphabet} has "
-            f"{5 * count:,} numbers, not {len(numbers):,}"
+            f"{5 * count:,} numbers, not {len(numbers):,}; check that the file is whole"
         )
     values = numbers.reshape(count, 5)
     values[:, 4] = np.nan  # signalAlign keeps its noise lambda where the others have a weight

@@ -148,5 +148,8 @@ def _architectures(study: Study) -> dict[str, Architecture | None]:
     found = {"g{}-c{}-k{}-d{}".format(*size): Architecture(*size) for size in sizes}
     fitting = {name: size for name, size in found.items() if size.pooled_length(atoms) >= 1}
     if not fitting:
-        raise UsageError(f"these convolutions are longer than a k-mer of {atoms} atoms")
+        raise UsageError(
+            f"these convolutions are longer than a k-mer of {atoms} atoms; "
+            "give fewer layers or a smaller kernel"
+        )
     return dict(fitting)

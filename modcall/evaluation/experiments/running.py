@@ -80,13 +80,15 @@ def _trial_names(name: str, study: Study, only: Collection[str]) -> set[str]:
 
 def _check_settings_apply(name: str, study: Study) -> None:
     if study.fractions and name not in ("downsample", "imputation"):
-        raise UsageError("--fraction is for downsample and imputation")
+        raise UsageError("--fraction is for downsample and imputation; leave it out")
     if study.tables and name not in ("imputation", "de-novo", "leave-one-out"):
         raise UsageError("--table and --xna are for imputation, de-novo and leave-one-out")
     if study.epochs != MAX_EPOCHS and study.method != NETWORK:
-        raise UsageError(f"--epochs is for --method {NETWORK}")
+        raise UsageError(f"--epochs is for --method {NETWORK}; add that, or leave it out")
     if study.grid and (name, study.method) != ("grid", NETWORK):
-        raise UsageError(f"the sizes of layers are for grid with --method {NETWORK}")
+        raise UsageError(
+            f"the sizes of layers are for grid with --method {NETWORK}; leave them out"
+        )
 
 
 def _trials(name: str, study: Study, names: set[str], repeats: int) -> Iterator[tuple[Trial, int]]:

@@ -57,7 +57,7 @@ def read_xna(folder: Path, chemistry: Chemistry) -> list[Measurements]:
     positions = slice(start, start + _XNA_WIDTH)
     plain = _read_fourmers(folder, "ATGC", "")
     if len(plain.level) != 4**_XNA_WIDTH:
-        raise ModcallError(f"{plain.path} lacks some 4-mers")
+        raise ModcallError(f"{plain.path} lacks some 4-mers; give a complete table")
     normalised = plain.level[np.argsort(kmer_index(plain.kmers, 4))]
     scale, _ = np.polyfit(
         normalised[kmer_index(canonical.kmers[:, positions], 4)], canonical.level, 1

@@ -41,7 +41,10 @@ def fit_weights(
     atoms = most_atoms(alphabet(molecule, [*modifications, *seen]), chemistry.k)
     architecture = architecture or paper_architecture(molecule, modified=bool(seen))
     if architecture.pooled_length(atoms) < 1:
-        raise UsageError(f"the convolutions of {architecture} are longer than {atoms} atoms")
+        raise UsageError(
+            f"the convolutions of {architecture} are longer than {atoms} atoms; "
+            "give fewer layers or a smaller kernel"
+        )
     wiring = wire(kmer_graphs(examples.kmers, alphabet(molecule, seen), atoms), architecture)
     members = []
     for number, rng in enumerate(np.random.default_rng(seed).spawn(repeats), start=1):

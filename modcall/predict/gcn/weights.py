@@ -76,7 +76,7 @@ def read_weights(path: Path, chemistry: Chemistry) -> Weights:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             weights = _unpack(archive, path)
     except OSError as error:
-        raise ModcallError(f"cannot read {path}: {cause_of(error)}") from error
+        raise ModcallError(f"cannot read {path}: {cause_of(error)}; check the path") from error
     except (zipfile.BadZipFile, zlib.error, KeyError, TypeError, ValueError) as error:
         raise ModcallError(
             f"{path} is damaged, or is not a file of modcall's weights; train and save them again"
