@@ -270,8 +270,8 @@ def store_totals(builder: Any, array: Any, start: Any, a: Any, b: Any, c: Any, d
         return builder.fadd(*(builder.shuffle_vector(first, second, pick) for pick in picks))
 
     a, b, c, d = (add(one, one, [*range(8)], 8) for one in (a, b, c, d))
-    pairs = [0, 2, 8, 10, 4, 6, 12, 14]
-    halves = add(add(a, b, pairs, 1), add(c, d, pairs, 1), pairs, 1)
+    woven, paired = [0, 8, 1, 9, 4, 12, 5, 13], [0, 1, 8, 9, 4, 5, 12, 13]
+    halves = add(add(a, b, woven, 2), add(c, d, woven, 2), paired, 2)
     totals = add(halves, halves, [*range(4)], 4)
     builder.store(totals, pointer(builder, array, start, totals.type), align=4)
 

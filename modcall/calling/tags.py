@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pysam
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from modcall.calling.plan import CERTAIN, SCORED, Plan, bases_of
@@ -98,7 +99,7 @@ def tag_records(
         if record is not None
     ]
     return {
-        _RECORDS: data,
+        _RECORDS: isal_zlib.compress(data, 1),
         _PLACES: np.array(places, np.int64),
         _OWN: np.concatenate(own_rows).astype(np.uint32),
         _SHARED: shared,
@@ -134,7 +135,7 @@ def finish_records(
 
     `probabilities` has a row for each of its read-sites.
     """
-    data = shard.array(_RECORDS)
+    data = np.frombuffer(bytearray(isal_zlib.decompress(shard.array(_RECORDS).data)), np.uint8)
     byte, site, group = shard.array(_OWN, np.uint32).reshape(-1, 3).T
     slots = np.array([np.argwhere(plan.slots == n)[0, 1] for n in range(len(plan.modifications))])
     data[byte] = _to_byte(probabilities[site, slots[group]])

@@ -67,7 +67,7 @@ def unfit_for(
 ) -> str | None:
     """Why these weights cannot give a table with these modifications, if they cannot."""
     if not weights.architecture.conv_layers:
-        return "holds only graph layers, which cannot predict currents"
+        return "holds only graph layers, which cannot predict currents; train a whole network"
     needed = most_atoms(alphabet(chemistry.molecule, modifications), chemistry.k)
     if needed > weights.atoms:
         return (

@@ -49,7 +49,7 @@ def fit_network_table(
             examples, modifications, architecture, seed=seed, repeats=repeats, epochs=epochs
         )
     elif fault := ensemble.unfit_for(weights, chemistry, modifications):
-        raise UsageError(f"{load_weights} {fault}; train again without --load-weights")
+        raise UsageError(f"{load_weights} {fault}")
     if save_weights:
         write_weights(weights, save_weights)
     levels = ensemble.predict_levels(weights, chemistry, modifications)
