@@ -1,9 +1,9 @@
 """Predict each measured modification from the others, and fit the bundled effects.
 
-    python benchmarks/de_novo.py YEAST LEARNED [--write]
+    python benchmarks/de_novo.py YEAST [--write]
 
-YEAST is a checkout of adbailey4/yeast_rrna_modification_detection. LEARNED is a folder that keeps
-the tables learned from real reads. `--write` replaces `modcall/tables/data/effects.json`.
+YEAST is a checkout of adbailey4/yeast_rrna_modification_detection.
+`--write` replaces `modcall/tables/data/effects.json`.
 """
 
 import argparse
@@ -187,11 +187,10 @@ def report_carried(measured, known):
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("yeast", type=Path)
-    parser.add_argument("learned", type=Path)
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    measured = all_measured(options.yeast, options.learned)
+    measured = all_measured(options.yeast)
     groups = defaultdict(list)
     for rows in measured:
         groups[rows.chemistry, rows.modification.smiles].append(rows)

@@ -1,5 +1,6 @@
 """Every measured table of a modification that the predictor is developed and tested on."""
 
+import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import product
@@ -33,8 +34,8 @@ LEARNED = (
     ("5mC", "r10_5khz_zymo", "native", None, "CCWGG:1"),
 )
 """The modification, its folder, sample and control, and its motif."""
-LEARNED_WITHIN_PA = 1.5
-"""A less certain row of a learned table still owes too much to the prior."""
+LEARNED_WITHIN_PA, OFTEN_SEEN = 1.5, 10
+"""A row of a learned table owes too much to the prior unless it is this sure or this often seen."""
 
 RIBOSE, METHYL_RIBOSE = "OP(=O)(O)OCC1OC({})C(O)C1", "OP(=O)(O)OCC1OC({})C(OC)C1"
 YEAST = {
@@ -60,7 +61,7 @@ class Measured:
     shifts: np.ndarray
 
 
-def all_measured(yeast: Path, learned: Path) -> list[Measured]:
+def all_measured(yeast: Path) -> list[Measured]:
     bundled = [
         *bundled_measurements(DNA)[1:],
         *noisy_measurements(DNA),
@@ -74,7 +75,7 @@ def all_measured(yeast: Path, learned: Path) -> list[Measured]:
         read_brdu(),
         *(of_source(source, "xenomorph") for source in read_xna(DATA / "tables/xna", DNA)),
         of_source(paper, "Ding et al."),
-        *(read_learned(learned, *sample) for sample in LEARNED),
+        *(learn_rows(*sample) for sample in LEARNED),
         *read_yeast(yeast),
     ]
 
@@ -92,31 +93,29 @@ def read_brdu():
     return Measured("DNAscent", DNA, get_modification("BrdU", "dna"), kmers, shifts)
 
 
-def read_learned(cache, name, folder, sample, control, motif):
+def learn_rows(name, folder, sample, control, motif):
     """The well-known rows of the table that `learn` gets from a modified sample."""
-    path, folder = cache / f"{name}.model", DATA / folder
-    if not path.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        inputs = {"reads": folder / f"{sample}.pod5", "bam": folder / f"{sample}.bam"}
+    folder = DATA / folder
+    inputs = {"reads": folder / f"{sample}.pod5", "bam": folder / f"{sample}.bam"}
+    with tempfile.TemporaryDirectory() as scratch:
         if control:
             inputs |= {"control_reads": folder / f"{control}.pod5", "motifs": motif}
             inputs |= {"control_bam": folder / f"{control}.bam"}
         else:  # only some species of this community methylate the motif
             truth = (folder / f"{sample}.truth.bed").read_text().splitlines(keepends=True)
-            inputs["sites"] = path.with_suffix(".bed")
+            inputs["sites"] = Path(scratch, "sites.bed")
             inputs["sites"].write_text("".join(row for row in truth if row.split()[3] == "m"))
         reference = folder / "reference.fa"
-        modcall.learn(
-            **inputs, reference=reference, mods=name, modified=True, de_novo=True, output=path
-        )
-    table, windows = modcall.read_table(path), []
+        study = modcall.learn(**inputs, reference=reference, mods=name, modified=True, de_novo=True)
+    table, seen, windows = study.table, study.learned[name].seen, []
     for record in pysam.FastxFile(str(folder / "reference.fa")):
         bases = encode(record.sequence).copy()
         bases[parse_motif(motif).find(bases)] = 4
         windows.append(np.lib.stride_tricks.sliding_window_view(bases, table.k))
     kmers = np.unique(np.vstack(windows), axis=0)
     kmers = kmers[is_modified(kmers) & (kmers <= 4).all(axis=1)]
-    kmers = kmers[table.lookup(kmers).uncertainty < LEARNED_WITHIN_PA]
+    is_seen = np.isin(kmer_index(kmers, 5), kmer_index(seen.kmers[seen.count >= OFTEN_SEEN], 5))
+    kmers = kmers[is_seen | (table.lookup(kmers).uncertainty < LEARNED_WITHIN_PA)]
     source = f"learned from {folder.name}"
     return Measured(source, table.chemistry, table.modifications[0], kmers, shifts_at(table, kmers))
 

@@ -81,6 +81,8 @@ def test_every_command(cli, name):
     run("learn", *inputs, "--model=predicted.model", "--truth=sim/truth.tsv", "-o", "learned.model")
     assert auc_with("learned.model") > least_auc
 
+    Path("learned.model.folds").unlink()  # so that `call` and `plot` use one table
+    auc_with("learned.model")
     site = read_calls("calls").filter(pl.col("position") > 600).sort("position").row(0, named=True)
     where = f"simulated:{site['position'] + 1}:{site['strand']}"
     drawn = plot(site=where, reads="sim/pod5", model="learned.model", read=site["read_id"])
@@ -102,7 +104,7 @@ def test_a_spliced_genome_gives_the_calls_of_its_transcript(tmp_path, strand):
     genome = tmp_path / "genome.fa"
     genome.write_text(f">chr\n{gene if strand == '+' else reverse_complement(gene)}\n")
     table, run = (
-        with_larger_shifts(predict_table(chemistry="rna002", mods=["m7G"])),
+        with_larger_shifts(predict_table(chemistry="rna002", mods=["m2G"])),
         tmp_path / "run",
     )
     settings = Settings(count=6, length=9000, reference=tmp_path / "transcript.fa", motifs=["UG:1"])

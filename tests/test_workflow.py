@@ -243,6 +243,7 @@ def test_a_learned_table_is_scored_only_where_it_was_not_learned(
         "call_sets": [{"label": "learned", "kind": "learned", "calls": [calls]}],
         "truth": [[str(tmp_path / "truth.tsv")]],
         "reference": str(reference),
+        "mod": "5mC",
         **{"isolated": None, "threshold": 0.7, "hold_out": hold_out, "about": {}},
     }
     score(json.dumps(plan), tmp_path / "score.json")

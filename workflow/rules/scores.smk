@@ -37,6 +37,7 @@ def panel_plan(wildcards):
         "truth": [truth_of(dataset, panel, name) for name in names],
         "reference": reference_of(wildcards),
         "isolated": dataset.motif if panel.isolated else None,
+        "mod": dataset.mod,
         "threshold": dataset.threshold,
         "hold_out": dataset.hold_out,
         "about": {

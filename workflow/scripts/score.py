@@ -22,7 +22,9 @@ def score(plan: str, output: Path) -> None:
     """`plan` is the JSON that rules/scores.smk builds for the panel."""
     panel = json.loads(plan)
     with Reference(Path(panel["reference"])) as reference:
-        rows = _rows(panel, Filters(isolated=panel["isolated"], reference=reference))
+        rows = _rows(
+            panel, Filters(mods=[panel["mod"]], isolated=panel["isolated"], reference=reference)
+        )
     output.write_text(json.dumps({**panel["about"], "rows": rows}, indent=1))
 
 
