@@ -103,10 +103,7 @@ def test_a_spliced_genome_gives_the_calls_of_its_transcript(tmp_path, strand):
     (tmp_path / "transcript.fa").write_text(f">transcript\n{''.join(exons)}\n")
     genome = tmp_path / "genome.fa"
     genome.write_text(f">chr\n{gene if strand == '+' else reverse_complement(gene)}\n")
-    table, run = (
-        with_larger_shifts(predict_table(chemistry="rna002", mods=["m2G"])),
-        tmp_path / "run",
-    )
+    table, run = predict_table(chemistry="rna002", mods=["m7G"]), tmp_path / "run"
     settings = Settings(count=6, length=9000, reference=tmp_path / "transcript.fa", motifs=["UG:1"])
     simulate(table, run, settings)
 
