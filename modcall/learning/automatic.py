@@ -10,7 +10,7 @@ from typing import Any
 from modcall.chemistry.bases import BASES
 from modcall.files import kept
 from modcall.learning.folds import write_folds
-from modcall.learning.run import USER_S_WORD, describe_sites
+from modcall.learning.run import CAUTION, describe_sites
 from modcall.learning.sample import Sample
 from modcall.learning.study import study
 from modcall.predict.choice import LEARNED_AT
@@ -51,7 +51,7 @@ def learn_from_run(
     for finding in record["findings"].values() if record else ():
         log.info("%s", finding["summary"])
     if record:
-        log.info(USER_S_WORD if record["found"] else "Going on with the predicted table")
+        log.info(CAUTION if record["found"] else "Going on with the predicted table")
     return record
 
 

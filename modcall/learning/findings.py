@@ -31,7 +31,9 @@ class Finding:
 
     @property
     def is_found(self) -> bool:
-        return self.stands_out and self.rival is None and self.share != 0
+        """Once a table is learned, the reads that it did not see must rule out a fraction of 0."""
+        may_be_none = self.interval[0] == 0 and not math.isnan(self.share)
+        return self.stands_out and self.rival is None and not may_be_none
 
     def describe(self, name: str) -> str:
         if self.is_found:

@@ -31,8 +31,8 @@ _NEIGHBOURS = (-1, 1, -2, 2)
 _FAR_BETTER, _BETTER = 2.5, 1.0
 """Times the separation at the sites. The second is enough for a base that is mostly miscalled."""
 _MOSTLY_MISCALLED, _MISCALL_WEIGHT = 0.65, 0.25
-_MOSTLY_VARIANTS = 0.6
-_BASECALL_FITS = -1.0  # log likelihood against the best allele of the reference
+_MOSTLY_VARIANTS = 0.45  # real modifications reach 0.3, and real variants at least 0.5
+_BASECALL_FITS = -2.0  # log likelihood against the best allele of the reference
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def explain_by_variants(
     examples: Sequence[Example],
     chances: Sequence[Singles],
 ) -> str | None:
-    """If the read's own basecall fits as well as its table at most of the shifted read-sites."""
+    """If the read's own basecall fits about as well as its table at many shifted read-sites."""
     engines, weight, explained = [NativeEngine(table) for table in tables], 1e-6, 0.0
     for one, own in zip(examples, chances, strict=True):
         if weight > _ENOUGH_SITES:

@@ -24,9 +24,9 @@ from modcall.workers import available_cores
 
 log = logging.getLogger(__name__)
 
-USER_S_WORD = (
-    "The reads show that the current differs at these sites. Which modification causes it is "
-    "your word: no measured modification, neighbouring base or sequence variant fits better"
+CAUTION = (
+    "The current differs at these sites, and no other measured modification, neighbouring base or "
+    "sequence variant fits better. That does not prove which modification it is"
 )
 
 
@@ -125,7 +125,7 @@ def _require_all(findings: Mapping[str, Finding], source: str) -> None:
         if finding.is_found:
             log.info("%s", finding.describe(name))
     if not absent:
-        log.info(USER_S_WORD)
+        log.info(CAUTION)
         return
     lines = [findings[name].describe(name) for name in absent]
     heading = f"no modification found in {source}"

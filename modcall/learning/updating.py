@@ -16,7 +16,8 @@ _CARRIED_OVER = 0.5
 _HALF_CARRIED = 8.0  # distinct sites at which half as much is believed
 _FEW_POSITIONS = 30.0
 _OTHER_RUN = 0.6, 1.5
-"""What is uncertain about an RNA shift in another run: this share of it, and this many pA."""
+"""What is uncertain about an RNA shift in another run: this share of it, and this many pA. They
+were chosen on two unmodified samples."""
 
 
 def generality(positions: int) -> float:

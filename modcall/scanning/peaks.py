@@ -1,4 +1,7 @@
-"""From significant positions to one base for each modification, with its fraction."""
+"""From significant positions to one base for each modification, with its fraction.
+
+Best first, each peak takes the differences at its k-mers; its neighbours are scored on the rest.
+"""
 
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple

@@ -1,4 +1,8 @@
-"""The evidence that a base is modified, summed over the k-mers that hold it."""
+"""The evidence that a base is modified, summed over the k-mers that hold it.
+
+Each feature's mean difference is divided by its SD. The squares are averaged, weighted by how much
+the base matters to each k-mer, and referred to an F distribution.
+"""
 
 from dataclasses import dataclass
 from functools import cache, cached_property

@@ -1,4 +1,8 @@
-"""Fitting networks to k-mers, and running fitted ones."""
+"""Fitting networks to k-mers, and running fitted ones.
+
+A level's variance is the validation error, plus that between repeats, plus for an unseen
+modification the mean square of its shifts.
+"""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""The network: graph convolutions, 1-D convolutions and a dense layer."""
+"""The network: graph convolutions, 1-D convolutions and a dense layer.
+
+It follows the authors' code where that differs from their text: a graph layer sees the atom itself
+beside its neighbours, and there is one pooling. Three things are modcall's own: the output starts
+at the mean level, the best epoch is kept, and a batch shares dropout masks, so that each distinct
+atom is computed once.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
