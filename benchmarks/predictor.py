@@ -94,7 +94,7 @@ def check_forecast_on_real_reads() -> None:
     truth = predict_table()
     cpg = bundled_measurements(truth.chemistry)[1]
     kmers = cpg.kmers[cpg.measured & is_modified(cpg.kmers)]
-    for reads, seed in product((4, 6, 8), range(3)):
+    for reads, seed in product((8, 12, 16), range(3)):
         learned = modcall.learn(
             **inputs,
             reference=folder / "ref.fa",
@@ -105,7 +105,9 @@ def check_forecast_on_real_reads() -> None:
         )
         found = learned.findings["5mC"]
         error = rms(shifts_at(learned.table, kmers) - shifts_at(truth, kmers))
-        print(f"{reads} real reads, {found.share * found.sites:.0f} modified sites: {error:.2f} pA")
+        print(
+            f"{reads} real alignments, {found.share * found.sites:.0f} modified sites: {error:.2f} pA"
+        )
 
 
 if __name__ == "__main__":

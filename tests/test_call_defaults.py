@@ -132,6 +132,20 @@ def test_a_variant_is_no_modification_even_under_a_flat_prior(call, data, name, 
     assert (other_base > 0.25 and variants > 50) if "lost" in name else variants == 0
 
 
+def test_no_table_is_learned_from_variants(call, data):
+    folder = data / "faults/variant_lost_r10"
+    files = {"bam": "reads.bam", "reference": "ref.fa", "sites": "sites.bed"}
+    run = call("can", learn=True, **{key: folder / file for key, file in files.items()}).run
+    assert "sequence variants" in run["learning"]["findings"]["5mC"]["summary"]
+    assert run["calls"]["modified"] <= 0.01 * run["read_sites"]["called"]
+
+
+def test_no_6ma_is_learned_from_human_reads(data):
+    reads = data / "r94_na12878/na12878.pod5"
+    with pytest.raises(modcall.ModcallError, match="6mA"):
+        modcall.learn(reads=reads, mods="6mA", motifs="GATC:1", de_novo=True, threads=1)
+
+
 def test_5mc_is_not_taken_for_5hmc(call):
     results = call("na12878", mods="5hmC", motifs="CG")
     assert modified_fraction(results) < 0.03 and results.run["sample"]["5hmC"]["status"] != "found"

@@ -206,7 +206,7 @@ def test_calibration_recovers_the_line_that_made_the_signal():
     first[:kmers], read = np.arange(kmers), Calibration(-450.0, 5.2, 1.0)
     for _ in range(4):
         starts, fit = np.zeros((2, len(first)), np.int32), np.zeros((4, len(first)), np.float32)
-        read = scaling.calibrate(found, first, expected, kmers, read, 0.0, 100.0, starts, fit)
+        read = scaling.calibrate(found, first, expected, kmers, read, 0.0, 1.0, 100.0, starts, fit)
     terms = np.column_stack([np.ones(kmers), level, context, shift])
     line = np.linalg.lstsq(terms, 5.5 * current - 480)[0]
     assert [read.shift, read.scale] == pytest.approx(line[:2], rel=3e-3)

@@ -16,7 +16,7 @@ from modcall.errors import ReadSkipped
 from modcall.kernels import Indices, Singles
 from modcall.simd import WIDTH, padded
 
-_MOSTLY_ALIGNED = 0.7
+_MOSTLY_ALIGNED, _NEARLY_ALL = 0.7, 0.85
 _SAMPLE = 8192  # events
 _PLAUSIBLE = 1.4  # times the scale that the file states
 _LARGE_SHIFTS = 0.25  # mean shifts, in SDs of the levels
@@ -26,6 +26,7 @@ _LEAST_ALIGNED = 0.35
 _NOISIER = 1.3
 _NOISY_SCORE = 0.15  # what a read with large errors needs more, for each k-mer
 _HALF = 0.5
+_CLOSE = 0.11  # a change of scale, in SDs of the levels, that is not worth aligning again for
 _ASTRAY = 2.2  # the variance scale at which the band may have left the true path
 _GROWTH = 3.0  # shifts that prove larger than expected have misled a path the most
 
@@ -177,7 +178,7 @@ class _Read:
         kmers, row, shift_size = problem.kmers, expected.shape[1], self.shift_size
         first_events, tolerance = np.empty(row, np.int32), (model.tolerance * breadth) ** 2
         # An alignment confirms the fit that it was made with, the more so the larger the shifts.
-        close = model.settled / (1 + (shift_size / _LARGE_SHIFTS) ** 2)
+        close = _CLOSE / (1 + (shift_size / _LARGE_SHIFTS) ** 2)
         for _ in range(passes * (1 + (shift_size > _LARGE_SHIFTS))):
             score_events(events, problem.event_count, read, breadth, model, problem.events)
             _, penalty = describe_kmers(
@@ -187,7 +188,10 @@ class _Read:
             paced = Problem(*problem[:-1], problem.bonus - penalty)
             aligned, score = align_events(paced, first_events)
             score += penalty * aligned
-            starts, rows, fit = self._calibrate(first_events, read)
+            is_near = aligned > _NEARLY_ALL * kmers and shift_size <= _LARGE_SHIFTS
+            starts, rows, fit = self._calibrate(
+                first_events, read, model.overshoot if is_near else 1.0
+            )
             stretch = fit.scale / read.scale - 1
             slide = ((fit.shift - read.shift) / read.scale + stretch * self._level_mean) / breadth
             grown = (fit.modified - read.modified) * shift_size
@@ -200,25 +204,16 @@ class _Read:
         if aligned <= kmers - GAP and _is_plain(aligned / kmers, score / kmers, model):
             added, gain = fill_gaps(last, first_events, penalty, model)
             aligned, score = aligned + added, score + gain
-            starts, rows, read = self._calibrate(first_events, read)
+            starts, rows, read = self._calibrate(first_events, read, 1.0)
         return Coarse(aligned / kmers, score, starts, rows, read, 2 * penalty)
 
     def _calibrate(
-        self, first_events: Indices, read: Calibration
+        self, first_events: Indices, read: Calibration, overshoot: float
     ) -> tuple[Indices, Singles, Calibration]:
-        starts, rows = (
-            np.zeros((2, len(first_events)), np.int32),
-            np.zeros((4, len(first_events)), np.float32),
-        )
+        size = len(first_events)
+        starts, rows = np.zeros((2, size), np.int32), np.zeros((4, size), np.float32)
         fit = calibrate(
-            self._events,
-            first_events,
-            self._expected,
-            self.problem.kmers,
-            read,
-            self._guide.scale,
-            self._model.drift_reach,
-            starts,
-            rows,
-        )
+            self._events, first_events, self._expected, self.problem.kmers, read, self._guide.scale,
+            overshoot, self._model.drift_reach, starts, rows,
+        )  # fmt: skip
         return starts[0], rows, fit

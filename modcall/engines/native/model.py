@@ -50,8 +50,9 @@ class Tracking(NamedTuple):
     """With `event_mean`: the SD of a read's events, and how far their mean lies above that of its
     k-mers, both in SDs of the levels. Noisy levels are cut into more events than others."""
     event_mean: float
-    settled: float
-    """A change of scale, in SDs of the levels, that is not worth aligning again for."""
+    overshoot: float
+    """Multiplies each change of shift and scale. A noisy read's path leans towards the scale that
+    it was found with, so the fit alone moves too little."""
     good_score: float
     """With `least_score`: for each k-mer, the score that ends the tries, and that a read needs."""
     least_score: float

@@ -142,6 +142,7 @@ def calibrate(
     kmers: int,
     guess: Calibration,
     known_scale: float,
+    overshoot: float,
     drift_reach: float,
     starts: Indices,
     coarse: Singles,
@@ -174,6 +175,8 @@ def calibrate(
         shift, scale, context, modified = _fit_scale(
             expected, coarse, kmers, shift, scale, context, modified, known_scale
         )
+    shift = guess.shift + overshoot * (shift - guess.shift)
+    scale = guess.scale + overshoot * (scale - guess.scale)
 
     # The drift is a weighted mean of nearby residuals, taken block by block.
     keep, gaps, mass = 1 - WIDTH / drift_reach, 0.0, 0.0
