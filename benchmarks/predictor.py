@@ -105,9 +105,7 @@ def check_forecast_on_real_reads() -> None:
         )
         found = learned.findings["5mC"]
         error = rms(shifts_at(learned.table, kmers) - shifts_at(truth, kmers))
-        print(
-            f"{reads} real alignments, {found.share * found.sites:.0f} modified sites: {error:.2f} pA"
-        )
+        print(f"{reads} alignments, {found.share * found.sites:.0f} modified sites: {error:.2f} pA")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ def call(data, tmp_path):
             "reads": home / f"{sample}.pod5",
             "bam": home / f"{sample}.bam",
             "reference": min(home.glob("ref.fa*"), default=data / "ecoli_k12.fa"),
+            "learn": False,
         } | options
         if most_reads:
             with pysam.AlignmentFile(options["bam"]) as bam:
@@ -33,7 +34,7 @@ def call(data, tmp_path):
             options["read_list"] = tmp_path / "reads"
             options["read_list"].write_text("\n".join(names))
         output = tmp_path / f"calls{len(list(tmp_path.iterdir()))}"
-        return Results(modcall.call(**options, learn=False, threads=1, output=output).folder)
+        return Results(modcall.call(**options, threads=1, output=output).folder)
 
     return run
 
