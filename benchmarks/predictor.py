@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pysam
 from processes import MODCALL, measure
 from real_data import real_data
 
@@ -94,18 +95,16 @@ def check_forecast_on_real_reads() -> None:
     truth = predict_table()
     cpg = bundled_measurements(truth.chemistry)[1]
     kmers = cpg.kmers[cpg.measured & is_modified(cpg.kmers)]
-    for reads, seed in product((8, 12, 16), range(3)):
-        learned = modcall.learn(
-            **inputs,
-            reference=folder / "ref.fa",
-            motifs="CG",
-            de_novo=True,
-            max_reads=reads,
-            seed=seed,
-        )
+    with pysam.AlignmentFile(inputs["bam"]) as bam:
+        names = sorted({record.query_name for record in bam})
+    for reads, seed in product((4, 6, 8), range(3)):
+        with tempfile.NamedTemporaryFile("w") as chosen:
+            print(*np.random.default_rng(seed).permutation(names)[:reads], sep="\n", file=chosen)
+            chosen.flush()
+            learned = modcall.learn(**inputs, motifs="CG", de_novo=True, read_list=chosen.name)
         found = learned.findings["5mC"]
         error = rms(shifts_at(learned.table, kmers) - shifts_at(truth, kmers))
-        print(f"{reads} alignments, {found.share * found.sites:.0f} modified sites: {error:.2f} pA")
+        print(f"{reads} real reads, {found.share * found.sites:.0f} modified sites: {error:.2f} pA")
 
 
 if __name__ == "__main__":
