@@ -35,7 +35,8 @@ SETTINGS: dict[Molecule, Settings] = {
     "dna": Settings(1.0, ("log_p",)),
     "rna": Settings(0.5, ("size",)),
 }
-"""`benchmarks/de_novo.py` scores these, and the same choice made without each modification."""
+"""`benchmarks/de_novo.py` scores these, and the same choice made without each modification. A high
+interpolation favours 5mC and the unnatural base B over 6mA and BrdU."""
 
 _LEAST_EXAMPLES = 5
 _UNITS = {

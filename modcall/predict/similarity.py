@@ -1,7 +1,7 @@
 """A nucleotide as a blend of the four bases, by a kernel over their descriptors.
 
 `benchmarks/structure_kernel.py` fits its constants to the four bases and ten unnatural ones, and
-to no natural modification.
+to no natural modification, though 5mC, 6mA and m6A were in view when its form was chosen.
 """
 
 import numpy as np
