@@ -1,6 +1,8 @@
 """From shards of evidence to a folder of results. `call` and `merge` both end here."""
 
+import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from modcall.pipeline.runner import OUTCOMES, map_tasks
 from modcall.pipeline.shards import Shard, join
 from modcall.pipeline.stage import Stage
 from modcall.pipeline.windows import Window, plan_windows
+from modcall.workers import map_each
 
 _WINDOW_ROWS, _MOST_WINDOW_ROWS = 100_000, 1_000_000
 _ROWS_PER_SHARD = 2000  # for which it is worth opening one
@@ -27,7 +30,7 @@ _ROWS_PER_SHARD = 2000  # for which it is worth opening one
 def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) -> dict[str, Any]:
     """Write every result but `run.json`, and return what that says of them."""
     evidence = [shard for shard in shards if EVIDENCE in shard.spans]
-    rates = learn_rates(plan, evidence)
+    rates = learn_rates(plan, evidence, processes)
     priors = map_tasks(
         lambda shard: add_read_priors(plan, shard, rates),
         *(evidence, stage.folder("priors"), processes, "Weighing reads"),
@@ -50,8 +53,11 @@ def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) ->
         (folder.BAM, bam_header, by_read, reads.RECORDS, END_OF_FILE),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
     ]
-    for name, head, parts, array, tail in files:
-        join(parts, array, stage.result(name), head, tail)
+    joins = [
+        partial(join, parts, array, stage.result(name), head, tail)
+        for name, head, parts, array, tail in files
+    ]
+    map_each(operator.call, joins, processes, "Joining")
     if max(plan.header.lengths) > MAX_INDEXED_LENGTH:
         index_bam(stage, plan.header, processes)
     else:

@@ -15,6 +15,7 @@ from modcall.pipeline.windows import group_bounds, sort_keys
 from modcall.stats.contexts import CONTEXTS, Sample, against_others, fit_rates
 from modcall.stats.fractions import FOR_SOME, estimate_fractions, site_discoveries
 from modcall.stats.priors import along_reads, site_agreement
+from modcall.workers import map_all
 
 LOG_ODDS, PROBABILITIES = "log_odds", "probabilities"
 """Arrays with a row for each read-site of an evidence shard: the prior from its context and its
@@ -55,8 +56,8 @@ class Rates(NamedTuple):
         return np.array(values, np.float32).reshape(plan.slots.shape)
 
 
-def learn_rates(plan: Plan, shards: Sequence[Shard]) -> Rates:
-    drawn, keys = _draw_sample(plan, shards)
+def learn_rates(plan: Plan, shards: Sequence[Shard], processes: int) -> Rates:
+    drawn, keys = _draw_sample(plan, shards, processes)
     rates = np.full((4, CONTEXTS, plan.slots.shape[1]), _ABSENT, np.float32)
     slack, populations, bases = np.zeros_like(rates), {}, bases_of(drawn)
     for base in np.flatnonzero(np.bincount(bases)):
@@ -102,21 +103,29 @@ def estimate_sites(
     )
 
 
-def _draw_sample(plan: Plan, shards: Sequence[Shard]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def _draw_sample(
+    plan: Plan, shards: Sequence[Shard], processes: int
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Scored read-sites and their sites' keys. They do not depend on how the run was divided."""
     scored = np.sum([[0] * 4, *(shard.summary["scored"] for shard in shards)], axis=0)
     limits = np.ceil(2**16 * np.minimum(_SAMPLE / np.maximum(scored, 1), 1))
-    parts, keys = [], [np.zeros(0, np.int64)]
-    for shard in shards:
+
+    def draw_from(shard: Shard) -> tuple[bytes, NDArray[np.int64]]:
         draw = shard.array(DRAW, np.uint16)
         rows = np.flatnonzero(draw <= int(limits[scored > 0].max(initial=1)) - 1)
         sites = shard.array(EVIDENCE, plan.dtype).take(rows)
         is_drawn = (sites["status"] == SCORED) & (draw[rows] < limits[bases_of(sites)])
         read = shard.array(BOUNDS, np.int32).searchsorted(rows[is_drawn], "right") - 1
         contig, is_reverse = shard.array(READS, np.int32).reshape(-1, 2)[read].T
-        parts.append(sites.compress(is_drawn))
-        keys.append(plan.coordinates.keys(contig, parts[-1]["position"], is_reverse))
-    return np.frombuffer(b"".join(part.data for part in parts), plan.dtype), np.concatenate(keys)
+        sites = sites.compress(is_drawn)
+        return sites.tobytes(), plan.coordinates.keys(contig, sites["position"], is_reverse)
+
+    parts, keys = zip(
+        (b"", np.zeros(0, np.int64)),
+        *map_all(draw_from, shards, processes, "Sampling"),
+        strict=True,
+    )
+    return np.frombuffer(b"".join(parts), plan.dtype), np.concatenate(keys)
 
 
 def _logit(rate: Any) -> Any:
