@@ -31,7 +31,10 @@ _BATCHES_AHEAD = 8
 """For each worker: how many finished batches may wait behind a slow one."""
 
 _OUT_OF_MEMORY = 12
-_LARGE_BLOCK = 24 << 20
+
+# Once glibc has freed so large a block, it keeps freed arrays for reuse. Otherwise every batch
+# would wait for the system to clear new pages.
+bytes(24 << 20)
 
 _in_worker = False
 
@@ -97,9 +100,6 @@ class Workers(Generic[Item, Result]):
     def __init__(
         self, work: Callable[[Sequence[Item]], Result], processes: int, scratch: Path | None = None
     ) -> None:
-        # Once glibc has freed so large a block, it keeps freed arrays for reuse. Otherwise every
-        # batch would wait for the system to clear new pages.
-        bytes(_LARGE_BLOCK)
         self._work = work
         self._limit = processes
         self._processes: dict[Connection, BaseProcess] = {}

@@ -8,12 +8,11 @@ import re
 import tempfile
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pysam
-from isal import isal_zlib
+from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 import modcall
@@ -123,24 +122,9 @@ def to_bytes(
             header_size = bam.tell() >> 16
             for record in records:
                 bam.write(record)
-        return _from_blocks(file.read(header_size)), _from_blocks(file.read())
-
-
-def _from_blocks(blocks: bytes) -> bytes:
-    view = memoryview(blocks)
-    return b"".join(
-        isal_zlib.decompress(view[start + len(_BLOCK_HEAD) + 2 : end], -15, _BLOCK_BYTES + 1)
-        for start, end in pairwise(_addresses(blocks))
-    )
-
-
-def _addresses(blocks: bytes) -> list[int]:
-    """Where each block starts, and where the last one ends."""
-    addresses = [0]
-    while addresses[-1] < len(blocks):
-        size = addresses[-1] + len(_BLOCK_HEAD)
-        addresses.append(addresses[-1] + int.from_bytes(blocks[size : size + 2], "little") + 1)
-    return addresses
+        with igzip.open(file.name) as whole:
+            head = whole.read(len(igzip.decompress(file.read(header_size))))
+            return head, whole.read()
 
 
 def record_ends(records: bytes) -> list[int]:
@@ -167,5 +151,9 @@ def to_blocks(data: bytes | memoryview) -> bytes:
 
 def virtual_offsets(places: NDArray[np.int64], blocks: bytes) -> NDArray[np.int64]:
     """Of bytes of the data that `to_blocks` packed. The last of `places` is the data's end."""
+    addresses = [0]
+    while addresses[-1] < len(blocks):
+        size = addresses[-1] + len(_BLOCK_HEAD)
+        addresses.append(addresses[-1] + int.from_bytes(blocks[size : size + 2], "little") + 1)
     block, within = np.divmod(places[:-1], _BLOCK_BYTES)
-    return np.append(np.array(_addresses(blocks))[block] << 16 | within, len(blocks) << 16)
+    return np.append(np.array(addresses)[block] << 16 | within, len(blocks) << 16)

@@ -37,7 +37,7 @@ _SMALLEST_BATCH = 20_000
 _BASES_PER_READ = 200
 """What a read costs besides its bases."""
 _DNA_SAMPLES_PER_BASE = 12.5
-_BASES_AHEAD = 4000
+_SAMPLES_AHEAD = 250_000
 
 
 class LoadedRead(NamedTuple):
@@ -197,15 +197,18 @@ class _Worker(Generic[Result]):
         self, numbers: Sequence[int], entries: Sequence[Entry]
     ) -> Iterator[LoadedRead | ReadSkipped]:
         """Short reads are loaded several at a time, which keeps that code in the CPU's cache."""
-        waiting, bases = list[LoadedRead | ReadSkipped](), 0
+        waiting, samples = list[LoadedRead | ReadSkipped](), 0
         for number, entry in zip(numbers, entries, strict=True):
             try:
-                waiting.append(LoadedRead(number, *self._reads.load(entry, self._targets)))
+                waiting.append(
+                    loaded := LoadedRead(number, *self._reads.load(entry, self._targets))
+                )
+                samples += len(loaded.read.signal.raw)
             except ReadSkipped as skipped:
                 waiting.append(skipped.with_traceback(None))
-            if (bases := bases + entry.locus.end - entry.locus.start) > _BASES_AHEAD:
+            if samples > _SAMPLES_AHEAD:
                 yield from waiting
-                waiting, bases = [], 0
+                waiting, samples = [], 0
         yield from waiting
 
     def _entries(self, numbers: Sequence[int]) -> list[Entry]:
