@@ -131,10 +131,11 @@ class _Read:
     ) -> None:
         self._expected, self._typical, self._guide, self._model = expected, typical, guide, model
         window = max(2, round(model.window * guide.dwell))
-        self._events = events = np.empty((3, padded(trace.size + WIDTH)), np.int32)
+        events = np.empty((3, padded(trace.size + WIDTH)), np.int32)
         count = find_events(
             trace, window, model.threshold * guide.noise, guide.level_sd / 4, events
         )
+        self._events = events[:, : padded(count + WIDTH)].copy()  # most of the room is not needed
         self._unscaled = Calibration(0.0, 1.0, guide.noise)
         self._kmers = rows = np.empty((3, expected.shape[1]), np.float32)
         shifts, _ = describe_kmers(expected, kmers, self._unscaled, typical, 1.0, rows)
