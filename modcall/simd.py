@@ -57,7 +57,7 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, numba_type, numba_type.lanes)
 
 
-def _splat(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
+def splat(builder: Any, scalar: Any, width: int = WIDTH) -> Any:
     one = builder.insert_element(ir.VectorType(scalar.type, width)(ir.Undefined), scalar, _INT(0))
     return builder.shuffle_vector(one, one, ir.VectorType(_INT, width)(None))
 
@@ -69,7 +69,7 @@ def _convert(context: Any, builder: Any, value: Any, given: Any, wanted: Any) ->
         return value
     if isinstance(wanted, VectorType):
         scalar = context.cast(builder, value, given, wanted.scalar)
-        return _splat(builder, scalar, wanted.lanes.count)
+        return splat(builder, scalar, wanted.lanes.count)
     return context.cast(builder, value, given, wanted)
 
 
@@ -169,7 +169,7 @@ def store_running_sums(builder: Any, array: Any, start: Any, values: Any, before
     for lanes in _EARLIER:
         sums = builder.add(sums, builder.shuffle_vector(sums, _INTS(0), _INTS(lanes)))
     builder.store(
-        builder.add(sums, _splat(builder, before)), pointer(builder, array, start, _INTS), align=4
+        builder.add(sums, splat(builder, before)), pointer(builder, array, start, _INTS), align=4
     )
     return builder.add(before, builder.extract_element(sums, _INT(WIDTH - 1)))
 
@@ -311,7 +311,7 @@ def to_bits(builder: Any, mask: Any) -> Any:
 def bits_below(builder: Any, array: Any, start: Any, limit: Any) -> Any:
     """Bit i is set if `array.flat[start + i]` is less than the limit."""
     values = builder.load(pointer(builder, array, start, _INTS), align=4)
-    mask = builder.icmp_signed("<", values, _splat(builder, limit))
+    mask = builder.icmp_signed("<", values, splat(builder, limit))
     return builder.zext(builder.bitcast(mask, ir.IntType(WIDTH)), _LONG)
 
 
@@ -341,7 +341,7 @@ def append_set_bits(builder: Any, array: Any, size: Any, bits: Any, offset: Any)
         byte = builder.and_(builder.lshr(bits, _LONG(low)), _LONG(255))
         row = builder.gep(builder.bitcast(table, eight.as_pointer()), [byte])
         lanes = builder.zext(builder.load(row, align=1), ir.VectorType(_INT, 8))
-        indices = builder.add(lanes, _splat(builder, builder.add(offset, _INT(low)), 8))
+        indices = builder.add(lanes, splat(builder, builder.add(offset, _INT(low)), 8))
         builder.store(indices, pointer(builder, array, size, indices.type), align=4)
         size = builder.add(size, call(builder, "ctpop.i64", _LONG, byte))
     return size

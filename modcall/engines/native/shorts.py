@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from modcall.simd import FLOATS, WIDTH, VectorType, call, define_operator, intrinsic, pointer
+from modcall.simd import FLOATS, WIDTH, VectorType, call, define_operator, intrinsic, pointer, splat
 
 SHORTS = 2 * WIDTH
 
@@ -42,10 +42,7 @@ def store(builder: Any, array: Any, start: Any, values: Any) -> None:
 def store_floats(builder: Any, array: Any, start: Any, values: Any, mask: Any) -> None:
     """Store `WIDTH` floats, cut to integers, with only the bits of the mask."""
     whole = ir.VectorType(_INT, WIDTH)
-    masks = builder.insert_element(whole(None), mask, _INT(0))
-    kept = builder.and_(
-        builder.fptosi(values, whole), builder.shuffle_vector(masks, masks, whole(0))
-    )
+    kept = builder.and_(builder.fptosi(values, whole), splat(builder, mask))
     shorts = builder.trunc(kept, ir.VectorType(_SHORT, WIDTH))
     builder.store(shorts, pointer(builder, array, start, shorts.type), align=2)
 
