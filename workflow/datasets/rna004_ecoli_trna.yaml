@@ -3,7 +3,8 @@ description: >-
   Three tRNAs of the wild type, and of a truB mutant, which lacks pseudouridine 55. The position is
   model-labelled: a language model placed it, at the second U of GUUCGA, and no experiment here
   confirms it. The two samples are separate runs. Dorado's calls are the tags that came with the
-  reads, which it gives only where the basecall is U.
+  reads, which it gives only where the basecall is U. Some of modcall's RNA004 settings were chosen
+  on these reads.
 root: $MODCALL_DATA/rna004_ecoli_trna
 chemistry: rna004
 mod: pseudouridine
