@@ -1,18 +1,23 @@
 """How Numba kernels are compiled: cached on disk, with the maths flags that let loops vectorise."""
 
 import logging
-import zlib
+import pickle
+import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, wraps
+from functools import cache
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 import numpy as np
 from llvmlite.binding import Linkage
-from numba.core import codegen, compiler, event
-from numba.core.caching import FunctionCache
+from numba.core import codegen, compiler, event, serialize, sigutils, types
+from numba.core.caching import NullCache
+from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
@@ -31,6 +36,9 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
+
+_TOOLCHAIN = ("numpy", "numba", "modcall.simd")
+"""Modules whose functions are identified by `_toolchain`, and not by their own code."""
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -52,33 +60,100 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 
 
-class _Cache(FunctionCache):
-    """A cache that is damaged or cannot be written costs only the time to compile."""
+class _Cache(NullCache):
+    """Keeps each compiled kernel in a file named after everything that went into it.
+
+    Numba's own cache looks only at the kernel's source file, so it misses a change to a constant or
+    a kernel in another module. A file that is damaged or cannot be written costs only compile time.
+    """
 
     has_warned = False
 
+    def __init__(self, function: Any, options: dict[str, bool]) -> None:
+        self._function, self._options = function, options
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # Numba's own method first imports all that compiling needs, in a third of a second.
         rtsys.initialize(target_context)
         try:
-            return self._load_overload(sig, target_context)
+            stored = self._file(sig, target_context).read_bytes()
+            return compiler.CompileResult._rebuild(target_context, *pickle.loads(stored))
         except Exception as error:  # Unpickling damaged bytes can raise anything.
-            log.debug("ignoring a damaged kernel in %s: %r", self.cache_path, error)
-            with suppress(OSError):
-                self.flush()
+            log.debug("no usable copy of the kernel %s: %r", self._function.__name__, error)
             return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        if cres.library.has_dynamic_globals:  # It holds addresses that only this process has.
+            return
         try:
-            super().save_overload(sig, data)
-        except Exception as error:
+            file = self._file(sig, cres.target_context)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=file.parent) as folder:
+                (whole := Path(folder, file.name)).write_bytes(serialize.dumps(cres._reduce()))
+                whole.replace(file)
+        except (OSError, RuntimeError) as error:  # The second means that there is no home folder.
             if not _Cache.has_warned:
                 _Cache.has_warned = True
                 log.warning(
                     "warning: cannot keep compiled kernels in %s (%s), so the next run compiles "
                     "them again; make room there, or set NUMBA_CACHE_DIR to another folder",
-                    *(self.cache_path, getattr(error, "strerror", None) or error),
+                    _settings.CACHE_DIR or "the cache folder",
+                    getattr(error, "strerror", None) or error,
                 )
+
+    def _file(self, signature: Any, context: Any) -> Path:
+        arguments = sigutils.normalize_signature(signature)[0]
+        machine = context.codegen().magic_tuple(), _settings.BOUNDSCHECK
+        parts = _toolchain(), machine, self._options, _describe((self._function, *arguments), set())
+        name = f"{self._function.__name__}-{sha256(repr(parts).encode()).hexdigest()[:24]}.nbc"
+        return Path(_settings.CACHE_DIR or user_cache_path("modcall")) / "kernels" / name
+
+
+@cache
+def _toolchain() -> tuple[str, ...]:
+    """The compiler's versions, and the checksums of modcall's extensions to it."""
+    sources = Path(__file__), Path(__file__).with_name("simd.py")
+    versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
+    return *versions, *(sha256(source.read_bytes()).hexdigest() for source in sources)
+
+
+def _describe(value: Any, seen: set[FunctionType]) -> object:
+    """All that Numba compiles from a value: for a kernel, its code and whatever that refers to."""
+    match value:
+        case Dispatcher():
+            return sorted(map(str, value.targetoptions.items())), _describe(value.py_func, seen)
+        case FunctionType() if value not in seen and not value.__module__.startswith(_TOOLCHAIN):
+            seen.add(value)
+            used = value.__code__, value.__defaults__, *_references(value)
+            return value.__module__, value.__qualname__, _describe(used, seen)
+        case CodeType():
+            return value.co_code, value.co_names, _describe(value.co_consts, seen)
+        case np.ndarray():
+            return value.dtype, value.shape, sha256(value.tobytes()).hexdigest()
+        case types.BaseTuple():
+            return str(value), getattr(value, "fields", ()), _describe(tuple(value), seen)
+        case tuple():
+            return getattr(value, "_fields", ()), [_describe(item, seen) for item in value]
+        case ModuleType() | FunctionType():
+            return value.__name__
+        case type():
+            return value, getattr(value, "_fields", ()), getattr(value, "_field_defaults", ())
+    return value
+
+
+def _references(function: FunctionType) -> list[object]:
+    """The variables that a function takes from outside, and the attributes it takes of modules."""
+    codes = [function.__code__]
+    for code in codes:
+        codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
+    names = sorted({name for code in codes for name in code.co_names})
+    found = [cell.cell_contents for cell in function.__closure__ or ()]
+    found += [function.__globals__[name] for name in names if name in function.__globals__]
+    searched = {np}
+    for value in found:
+        if isinstance(value, ModuleType) and value not in searched:
+            searched.add(value)
+            found += [vars(value)[name] for name in names if name in vars(value)]
+    return found
 
 
 class _Library(codegen.JITCodeLibrary):
@@ -103,15 +178,6 @@ class _Compiler(compiler.Compiler):
         return super().compile_extra(func)
 
 
-@cache
-def _cache_folder(package: Path) -> str:
-    """Named after the package's source: Numba misses edits to the kernels that a kernel calls."""
-    sources = [Path(__file__), Path(__file__).with_name("simd.py"), *sorted(package.glob("*.py"))]
-    checksum = zlib.crc32(b"".join(source.read_bytes() for source in sources))
-    base = Path(_settings.CACHE_DIR or user_cache_path("modcall"))
-    return str(base / "kernels" / f"{checksum:08x}")
-
-
 def kernel(function: Function) -> Function:
     """Compile on first use. Inside a kernel no value may be NaN or infinite."""
     return _cached(function)
@@ -122,22 +188,7 @@ def lean_kernel(function: Function) -> Function:
     return _cached(function, _nrt=False)
 
 
-def hot_kernel(function: Function) -> Function:
-    """A lean kernel that Python calls several times for each read, always with the same types.
-
-    Only the first call's types are looked at, which for named tuples takes longer than the work.
-    """
-    dispatcher: Any = lean_kernel(function)
-    entry: Callable[..., Any]
-
-    def first(*arguments: Any) -> Any:
-        nonlocal entry
-        entry = dispatcher.compile(tuple(map(dispatcher.typeof_pyval, arguments)))
-        return entry(*arguments)
-
-    entry = first
-    call = wraps(dispatcher, updated=())(lambda *arguments: entry(*arguments))
-    return cast(Function, call)
+hot_kernel = lean_kernel
 
 
 def inlined(function: Function) -> Function:
@@ -153,9 +204,5 @@ def _compiled(function: Function, **options: Any) -> Any:
 
 def _cached(function: Function, **options: bool) -> Function:
     compiled = _compiled(function, **options)
-    usual = _settings.CACHE_DIR
-    with suppress(RuntimeError):  # with no home or nowhere to write, every run compiles
-        _settings.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
-        compiled._cache = _Cache(function)
-    _settings.CACHE_DIR = usual
+    compiled._cache = _Cache(function, options)
     return cast(Function, compiled)

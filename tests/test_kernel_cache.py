@@ -1,38 +1,67 @@
-"""The cache of compiled kernels never stops a run."""
+"""The cache of compiled kernels is never stale, and never stops a run."""
 
-import importlib.util
 import os
 import resource
 import subprocess
 import sys
+from types import ModuleType
 
 import numba
+import numpy as np
 import pytest
+
+from modcall.kernels import lean_kernel
 
 SOURCE = "from modcall.kernels import kernel\n@kernel\ndef double(x):\n    return 2 * x\n"
 
 
 @pytest.fixture
 def load(tmp_path, monkeypatch):
-    """Import a kernel anew, as another run would."""
+    """Import a module anew, as another run would, and return its kernel `double`."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    (tmp_path / "tiny.py").write_text(SOURCE)
 
-    def load():
-        spec = importlib.util.spec_from_file_location("tiny", tmp_path / "tiny.py")
-        module = importlib.util.module_from_spec(spec)
-        monkeypatch.setitem(sys.modules, "tiny", module)
-        spec.loader.exec_module(module)
-        return module.double
+    def load(source=SOURCE, name="tiny"):
+        monkeypatch.setitem(sys.modules, name, module := ModuleType(name))
+        exec(compile(source, name, "exec"), vars(module))
+        return vars(module).get("double")
 
     return load
 
 
-@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.parametrize(
+    ("other", "use"),
+    [
+        ("FACTOR = {}", "FACTOR"),
+        ("FACTOR = {}", "other.FACTOR"),
+        ("import numpy\nTABLE = numpy.full(2000, 2)\nTABLE[999] = {}", "TABLE[999]"),
+        ("from modcall.kernels import inlined\nN = {}\nf = inlined(lambda: N)", "f()"),
+    ],
+)
+def test_a_change_in_another_module_is_never_missed(load, other, use):
+    source = "import other\nfrom other import *\n" + SOURCE.replace("2 *", f"{use} *")
+    for factor, is_cached in ((2, False), (3, False), (2, True)):
+        load(other.format(factor), "other")
+        compiled = load(source)
+        assert compiled(5) == 5 * factor
+        assert bool(compiled.stats.cache_hits) == is_cached
+
+
+def test_reordered_fields_of_an_argument_are_never_missed(load):
+    for fields, expected in (("a b", 2), ("b a", 4)):
+        load(f"import collections\nPair = collections.namedtuple('Pair', {fields!r})", "other")
+        assert load(SOURCE.replace("* x", "* x.a"))(sys.modules["other"].Pair(1, 2)) == expected
+
+
+def test_a_kernel_takes_each_array_as_the_type_that_it_is(load):
+    second = lean_kernel(lambda values: values[1])
+    values = np.arange(4, dtype=np.float32)
+    assert [second(x) for x in (values, values.astype(np.int32), values[::2])] == [1, 1, 2]
+
+
 @pytest.mark.parametrize("kept", [0, 0.5])
-def test_a_cut_file_is_replaced(load, tmp_path, pattern, kept):
+def test_a_cut_file_is_replaced(load, tmp_path, kept):
     assert load()(2) == 4
-    (file,) = (tmp_path / "cache").rglob(pattern)
+    (file,) = (tmp_path / "cache").rglob("*.nbc")
     file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
     assert load()(3) == 6
     healed = load()
