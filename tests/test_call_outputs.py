@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 import numpy as np
 import pysam
 import pytest
-from synthetic import HashEngine, Sample, random_sequence
+from synthetic import HashEngine, Results, Sample, random_sequence
 
+from modcall import call
 from modcall.chemistry.bases import decode
 from modcall.engines.base import from_posteriors
 from modcall.formats.rows import Numbers, Words, format_rows
@@ -76,14 +77,43 @@ def test_site_counts_are_those_of_the_calls_with_unsure_ones_shown(sample, resul
     }
     assert set(status) == set(expected)
     assert set(status.values()) == {"modified", "unmodified", "undetermined"}
-    assert found == {
-        site: counts
-        for site, counts in expected.items()
-        if set(counts) != {"uncertain"} and status[site] != "undetermined"
+    decided = {
+        row
+        for row, counts in expected.items()
+        if set(counts) != {"uncertain"} and status[row] != "undetermined"
     }
+    shown = {row[:3] for row in decided}
+    assert found == {
+        row: counts
+        for row, counts in expected.items()
+        if row in decided or (row[:3] in shown and counts["modified"])
+    }
+    assert len(found) > len(decided)
     order = [(list(sample.contigs).index(row[0]), int(row[1])) for row in results.sites]
     assert order == sorted(order) and len(found) == len(order)
     assert any(row[17] != "0" for row in results.sites)
+
+
+def test_a_competing_modification_has_a_row_where_reads_were_called_as_it(example, tmp_path):
+    options = {"mods": "5hmC", "motifs": "CG", "learn": False, "threads": 1}
+    results = Results(call(reads=example / "fast5", output=tmp_path / "out", **options).folder)
+    sites = defaultdict(list)
+    for row in results.sites:
+        sites[row[1], row[5]].append(row)
+    for rows in sites.values():
+        assert "h" in [row[3] for row in rows]
+        assert int(rows[0][12]) + sum(int(row[11]) for row in rows) == int(rows[0][9])
+    assert {row[3] for row in results.sites} == {"h", "m"}
+
+
+def test_segments_are_sorted_for_tabix(cli, tmp_path):
+    made = "--pattern", "tracts", "--share", 1, "--tract-length", 300, "--genome-size", 5000
+    assert cli("simulate", *made, "-n", 40, "-o", "run").status == 0
+    assert cli("call", "--reads", "run/fast5", "--motif", "CG", "-t", 1, "-o", "out").status == 0
+    results = Results(tmp_path / "out")
+    starts = [int(line.split("\t")[1]) for line in results.text("segments.bed").splitlines()]
+    assert starts == sorted(starts) and len(starts) == results.run["segments"] > 40
+    pysam.tabix_index("out/segments.bed", preset="bed")
 
 
 def test_pysam_reads_the_same_probabilities_back_on_both_strands(results):

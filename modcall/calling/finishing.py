@@ -18,7 +18,7 @@ from modcall.formats.bam_index import ENTRY, MAX_INDEXED_LENGTH, write_index
 from modcall.formats.modbam_writing import END_OF_FILE, to_blocks, to_bytes
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, map_tasks
-from modcall.pipeline.shards import Shard, join
+from modcall.pipeline.shards import Shard, join, join_sorted
 from modcall.pipeline.stage import Stage
 from modcall.pipeline.windows import Window, plan_windows
 from modcall.workers import map_each
@@ -49,7 +49,6 @@ def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) ->
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
         (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.FRACTIONS, b""),
         (folder.SITES, b"", by_site, sites.PILEUP, b""),
-        (folder.SEGMENTS, b"", by_read, reads.SEGMENTS, b""),
         (folder.BAM, bam_header, by_read, reads.RECORDS, END_OF_FILE),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
     ]
@@ -57,6 +56,8 @@ def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) ->
         partial(join, parts, array, stage.result(name), head, tail)
         for name, head, parts, array, tail in files
     ]
+    segments = stage.result(folder.SEGMENTS)
+    joins.append(partial(join_sorted, by_read, reads.SEGMENTS, reads.SEGMENT_KEYS, segments))
     map_each(operator.call, joins, processes, "Joining")
     if max(plan.header.lengths) > MAX_INDEXED_LENGTH:
         index_bam(stage, plan.header, processes)

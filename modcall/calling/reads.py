@@ -31,6 +31,7 @@ CALL_COLUMNS = (
 )
 CALL_NAMES = ("modified", "canonical", "uncertain")
 CALLS, RECORDS, INDEX, SEGMENTS = "calls", "records", "index", "segments"
+SEGMENT_KEYS = "segment_keys"
 
 _ROWS_AT_ONCE = 16_384  # so that their text stays in the cache
 _CALL_OF_VERDICT = np.array([0, 1, 2, 2])
@@ -75,6 +76,7 @@ def write_reads(plan: Plan, shard: Shard, priors: Shard, rates: Rates) -> Packed
         RECORDS: records,
         INDEX: index,
         SEGMENTS: _format_segments(plan, segments, names, contigs, strands),
+        SEGMENT_KEYS: plan.coordinates.keys(contig[segments[:, 0]], segments[:, 1], 0),
         EVIDENCE: compress(sites.tobytes()) if plan.is_part else b"",
     }
     return {"calls": np.bincount(calls, minlength=3).tolist(), "segments": len(segments)}, contents

@@ -1,13 +1,13 @@
 """The pass of `call` over the reference: fractions, final probabilities, and the site files."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modcall.calling.evidence import EVIDENCE
-from modcall.calling.plan import CERTAIN, NO_CALL, SCORED, Plan, bases_of
+from modcall.calling.pileup import format_pileup
+from modcall.calling.plan import CERTAIN, SCORED, Plan, bases_of
 from modcall.calling.rates import LOG_ODDS, PROBABILITIES, Rates, estimate_sites
 from modcall.engines.results import DELETION, OTHER_BASE
 from modcall.files import compress
@@ -92,9 +92,15 @@ def call_sites(
         estimates, np.maximum(2 * site_rates, rates.by_slot(plan, "clear_sites")[bases])
     )
     status[is_variant] = VARIANT
-    site, kind = np.nonzero(plan.is_reported[bases] & (reads + lost > 0)[:, None])
+    is_listed = plan.is_reported[bases] & (reads + lost > 0)[:, None]
+    # As in modkit, a site without one confident call has no percentage, and so no row.
+    has_calls = calls[..., : Verdict.UNCERTAIN].any(axis=2)
+    is_decided = is_listed & ((status < UNDETERMINED) & has_calls | (status == VARIANT))
+    rows_written, pileup = format_pileup(plan, site_keys, bases, is_decided, calls, by_status)
+    site, kind = np.nonzero(is_listed)
     columns = plan.slots[bases[site], kind], by_status[site], status[site, kind]
-    return _write(plan, site_keys[site], *columns, estimates[site, kind], calls[site, kind])
+    statuses, fractions = _write(plan, site_keys[site], *columns, estimates[site, kind])
+    return {"rows": rows_written, "statuses": statuses}, {FRACTIONS: fractions, PILEUP: pileup}
 
 
 def _is_variant(lost: Integers, miscalled: Integers, reads: Integers) -> NDArray[np.bool_]:
@@ -131,9 +137,11 @@ def _write(
     reads: NDArray[np.int64],
     status: NDArray[np.int64],
     estimates: Singles,
-    calls: NDArray[np.int64],
-) -> Packed:
-    """Each argument has a row for each site and modification."""
+) -> tuple[list[list[int]], bytes]:
+    """Count each modification's statuses, and format the rows of `sites.tsv.gz`.
+
+    Each argument has a row for each site and modification.
+    """
     contig, position, strand = plan.coordinates.locate(keys)
     first, last = (contig[0], contig[-1]) if len(contig) else (0, 0)
     contigs = plan.coordinates.contigs[first : last + 1]
@@ -149,36 +157,5 @@ def _write(
             Words(STATUSES, status),
         ],
     )
-    # As in modkit, a site without one confident call has no percentage, and so no row.
-    valid = calls[:, : Verdict.UNCERTAIN].sum(axis=1)
-    kept = np.flatnonzero((status < UNDETERMINED) & (valid > 0) | (status == VARIANT))
-    counts: Any = [x[kept] for x in (contig - first, position, strand, mods, valid, calls, reads)]
     by_status = np.bincount(4 * mods + status, minlength=4 * len(plan.modifications))
-    summary = {"rows": len(kept), "statuses": by_status.reshape(-1, 4).tolist()}
-    return summary, {FRACTIONS: compress(fractions), PILEUP: _bedmethyl(plan, contigs, *counts)}
-
-
-def _bedmethyl(
-    plan: Plan,
-    contigs: Sequence[str],
-    contig: NDArray[np.int64],
-    position: NDArray[np.int64],
-    strand: NDArray[np.int64],
-    mods: NDArray[np.int64],
-    valid: NDArray[np.int64],
-    calls: NDArray[np.int64],
-    reads: NDArray[np.int64],
-) -> bytes:
-    modified, canonical, other, uncertain = calls.T
-    start, end = Numbers(position), Numbers(position + 1)
-    return format_rows(
-        len(valid),
-        [
-            *(Words(contigs, contig), start, end),
-            *(Words([mod.bed_code for mod in plan.modifications], mods), Numbers(valid)),
-            *(Words("+-", strand), start, end, Words(["255,0,0"]), Numbers(valid)),
-            Numbers.rounded(100 * modified / np.maximum(valid, 1), 2),
-            *(Numbers(modified), Numbers(canonical), Numbers(other), Numbers(reads[:, DELETION])),
-            *(Numbers(uncertain), Numbers(reads[:, OTHER_BASE]), Numbers(reads[:, NO_CALL])),
-        ],
-    )
+    return by_status.reshape(-1, 4).tolist(), compress(fractions)

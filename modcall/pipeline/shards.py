@@ -14,6 +14,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from modcall.files import kept
+
 Contents = Mapping[str, bytes | NDArray[Any]]
 
 _ALIGNMENT = 64
@@ -87,3 +89,27 @@ def join(shards: Sequence[Shard], name: str, path: Path, head: bytes, tail: byte
         file.writelines(shard.read(name) for shard in shards[written:])
         file.write(tail)
     unfinished.replace(path)
+
+
+def join_sorted(shards: Sequence[Shard], name: str, key_name: str, path: Path) -> None:
+    """Write the lines of every shard to a file in the order of their keys; ties keep their order.
+
+    A line waits in memory only while a later shard has a lower key. Shards follow the reference,
+    so few lines do.
+    """
+    last = np.iinfo(np.int64).max
+    lowest = [shard.array(key_name, np.int64).min(initial=last) for shard in shards]
+    lowest_later = np.minimum.accumulate([last, *lowest[:0:-1]])[::-1]
+
+    def write(unfinished: Path) -> None:
+        lines, keys = list[bytes](), np.zeros(0, np.int64)
+        with unfinished.open("wb") as file:
+            for shard, limit in zip(shards, lowest_later, strict=False):
+                lines += shard.read(name).splitlines(keepends=True)
+                keys = np.append(keys, shard.array(key_name, np.int64))
+                order = keys.argsort(kind="stable")
+                lines, ready = [lines[n] for n in order.tolist()], np.count_nonzero(keys <= limit)
+                file.writelines(lines[:ready])
+                lines, keys = lines[ready:], keys[order[ready:]]
+
+    kept(path, write)
