@@ -1,17 +1,23 @@
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pysam
 import pytest
 from ont_fast5_api.fast5_interface import get_fast5_file
+from scipy.stats import mannwhitneyu
 from test_tables import random_table
 
+import modcall
 from modcall.chemistry.bases import encode
 from modcall.chemistry.pores import CHEMISTRIES
+from modcall.predict.detectability import detectability
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
+from modcall.tables.table import EFFECT_REACH, Effects
 
 
 def run(folder, spec="r9.4 5mC", **settings):
@@ -169,6 +175,10 @@ def test_command_keeps_earlier_results_and_other_files(cli, tmp_path):
     ("arguments", "status", "message"),
     [
         (["--share", "1.5"], 2, "--share must be from 0 to 1"),
+        (["--site-fraction", "0.3"], 2, "--site-fraction needs --pattern sites"),
+        (["--pattern", "sites", "--site-fraction", "30%"], 2, "as in 0.25-0.85"),
+        (["--bam", "reads.bam"], 2, "--bam needs --onto"),
+        (["--onto", "pod5", "--length", "500"], 2, "--length does not apply"),
         (["--mod", "5mC", "--mod", "6mA", "--motif", "CG"], 2, "no --motif is on A"),
         (["--motif", "CGGGGGGGGGGGGGGGGG"], 1, "has no CGGG"),
     ],
@@ -177,3 +187,133 @@ def test_command_refuses(cli, tmp_path, arguments, status, message):
     outcome = cli("simulate", *arguments)
     assert (outcome.status, message in outcome.err) == (status, True)
     assert not list(tmp_path.iterdir())
+
+
+def residual_levels(folder, **options):
+    """A row for each k-mer of each read: its level less the table's, in the table's spreads."""
+    frames = []
+    for aligned in modcall.align(reads=folder / "fast5", **options):
+        level = aligned.residuals[0] / aligned.model_sd
+        row = {"read": aligned.read.id, "reverse": aligned.read.is_reverse}
+        frames.append(pl.DataFrame(row | {"position": aligned.position, "level": level}))
+    return pl.concat(frames).drop_nans()
+
+
+def test_position_errors_recur_in_another_run_of_the_same_genome(tmp_path):
+    table, correlations = modcall.predict_table(), []
+    settings = Settings(count=60, length=1500, genome_size=1500, share=0)
+    for size in (0, 2):
+        first, second = tmp_path / f"first{size}", tmp_path / f"second{size}"
+        simulate(table, first, replace(settings, table_error=size))
+        other = replace(settings, table_error=size, seed=1, reference=first / "reference.fa")
+        simulate(table, second, other)
+        site = ["reverse", "position"]
+        one, two = (
+            residual_levels(f).group_by(site).agg(pl.mean("level")) for f in (first, second)
+        )
+        correlations.append(one.join(two, site).select(pl.corr("level", "level_right")).item())
+    assert correlations[0] < 0.6 < 0.8 < correlations[1]
+
+
+def test_each_site_has_its_own_fraction(tmp_path):
+    options = {"pattern": "sites", "share": 0.3, "site_fraction": (0.2, 0.8)}
+    run(tmp_path, count=150, length=1500, genome_size=1500, **options)
+    rows = pl.read_csv(tmp_path / "truth.tsv", separator="\t")
+    seen = rows.group_by("position", "strand").agg(seen=(pl.col("label") == "5mC").mean())
+    sites = pl.read_csv(tmp_path / "site_fractions.tsv", separator="\t")
+    sites = sites.join(seen, ["position", "strand"])
+    modified = sites.filter(label="5mC")
+    assert len(modified) / len(sites) == pytest.approx(0.3, abs=0.1)
+    assert modified["fraction"].is_between(0.2, 0.8).all() and modified["fraction"].std() > 0.12
+    assert (modified["fraction"] - modified["seen"]).abs().mean() < 0.08
+    assert sites.filter(label="C").select(pl.max("fraction", "seen")).row(0) == (0, 0)
+    assert "5mC" not in (tmp_path / "truth.bed").read_text()
+
+
+def test_only_some_reads_have_tracts(tmp_path):
+    run(tmp_path, "r9.4 BrdU", count=200, pattern="tracts", tract_length=100, tract_reads=0.2)
+    with_tracts = {row.split()[3] for row in (tmp_path / "tracts.bed").read_text().splitlines()}
+    assert len(with_tracts) == pytest.approx(40, abs=15)
+    assert {row[0] for row in truth(tmp_path) if row[4] == "BrdU"} <= with_tracts
+
+
+def test_each_modification_is_scaled_to_the_effect(tmp_path):
+    table = modcall.predict_table(mods=["5mC", "BrdU"])
+    simulate(table, tmp_path, Settings(count=1, effect=3))
+    scaled = modcall.read_table(tmp_path / "true.model")
+    for index in range(2):
+        assert detectability(scaled, index).separation == pytest.approx(3, abs=0.02)
+
+
+def signals(**inputs):
+    with ReadSet(Inputs(**inputs), threads=1) as reads:
+        return {read.id: read.signal.raw for read, _ in reads.iterate(reads.targets(()))}
+
+
+@pytest.mark.parametrize("chemistry", ["r9.4", "rna002"])
+def test_planting_changes_only_what_the_table_says(tmp_path, chemistry):
+    """One site, whose modification makes the k-mers 5 to 7 bases 3' of it slower and noisier."""
+    table = modcall.predict_table(chemistry=chemistry, mods=["5mC"])
+    mean = np.zeros((3, 2 * EFFECT_REACH))
+    mean[1:, EFFECT_REACH + 5 : EFFECT_REACH + 8] = 1.5
+    table = replace(table, effects=(Effects(mean, np.zeros_like(mean)),))
+    plain, planted = tmp_path / "plain", tmp_path / "planted"
+    simulate(table, plain, Settings(count=40, length=3000, genome_size=600, share=0, moves=True))
+    site = [row for row in (plain / "sites.bed").read_text().splitlines() if row[-1] == "+"][12]
+    (tmp_path / "one.bed").write_text(site)
+    settings = Settings(onto=plain / "fast5", sites=tmp_path / "one.bed", share=1)
+    reference = plain / "reference.fa"
+    simulate(table, planted, replace(settings, reference=reference))
+    simulate(table, tmp_path / "zero", replace(settings, reference=reference, effect=0))
+
+    before, zero = (
+        signals(reads=f / "fast5", reference=reference) for f in (plain, tmp_path / "zero")
+    )
+    assert before.keys() == zero.keys() and all((before[id] == zero[id]).all() for id in zero)
+    assert not any(record.has_tag("mv") for record in pysam.AlignmentFile(planted / "reads.bam"))
+
+    def profile(folder):
+        options = {"reference": reference, "sites": tmp_path / "one.bed", "model": table}
+        rows = [
+            a for a in modcall.align(reads=folder / "fast5", **options) if not a.read.is_reverse
+        ]
+        wanted = int(site.split()[1]) + np.arange(-10, 11)
+        return np.nanmean([a.residuals[:, a.position.searchsorted(wanted)] for a in rows], axis=0)
+
+    _, noise, dwell = profile(planted) - profile(plain)
+    for change in (noise, dwell):
+        assert change[15:18].mean() > 0.25 > 0.1 > abs(change[:6].mean())
+
+
+def test_planted_5mc_is_called_about_as_well_as_real_5mc(data, tmp_path):
+    home, reference = data / "r9_ecoli_controls", data / "ecoli_k12.fa"
+
+    def ratios(reads, bam):
+        inputs = {"reads": reads, "bam": bam, "reference": reference, "motifs": "CG"}
+        called = modcall.call(**inputs, threads=1, output=tmp_path / "calls", force=True)
+        return pl.read_csv(called.folder / "calls.tsv.gz", separator="\t")["llr"].to_numpy()
+
+    settings = Settings(onto=home / "pcr.pod5", bam=home / "pcr.bam", reference=reference, share=1)
+    simulate(modcall.predict_table(chemistry="r9"), tmp_path / "planted", settings)
+    plain = ratios(home / "pcr.pod5", home / "pcr.bam")
+    real, planted = (
+        mannwhitneyu(modified, plain).statistic / len(modified) / len(plain)
+        for modified in (
+            ratios(home / "sssi.pod5", home / "sssi.bam"),
+            ratios(tmp_path / "planted/fast5", tmp_path / "planted/reads.bam"),
+        )
+    )
+    assert planted == pytest.approx(real, abs=0.02)
+
+
+def test_command_plants_and_never_writes_into_its_input(cli, tmp_path):
+    assert cli("simulate", "--chemistry", "rna002", "-n", 6, "--share", 0, "-o", "ivt").status == 0
+    before = contents(tmp_path / "ivt")
+    onto = ("simulate", "--onto", "ivt/fast5", "--mod", "m6A")
+    assert "also an input" in cli(*onto, "-o", "ivt", "--force").err
+    assert "only 6 usable reads" in cli(*onto, "-n", 7, "-o", "out").err
+    assert contents(tmp_path / "ivt") == before
+    options = ("--pattern", "sites", "--site-fraction", "0.2-0.6", "--effect", 3, "-n", 4)
+    assert cli(*onto, *options, "-o", "out").status == 0
+    planted, originals = ({row[0] for row in truth(tmp_path / f)} for f in ("out", "ivt"))
+    assert len(planted) == 4 and planted < originals

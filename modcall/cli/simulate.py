@@ -1,16 +1,41 @@
 """`modcall simulate`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from modcall.cli.inputs import Model
+from modcall.cli.inputs import Bam, Fastq, Model, ReadList
 from modcall.cli.options import ChemistryName, Force, Mods, Quiet, Seed
+from modcall.errors import UsageError
 from modcall.simulation.settings import Pattern, Settings, SignalFormat
 
 
 def command(
+    onto: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="READS",
+            help="Plant the modifications in these real unmodified reads: a signal file, or a "
+            "folder of them. Repeatable. [default: make up the signal]",
+        ),
+    ] = None,
+    bam: Bam = None,
+    fastq: Fastq = None,
+    regions: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--region",
+            metavar="CONTIG[:START-END]",
+            help="With --onto, only the reads that overlap this. Repeatable.",
+        ),
+    ] = None,
+    read_list: ReadList = None,
+    min_mapq: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=0, help="With --onto, skip reads of lower mapping quality."),
+    ] = None,
     chemistry: ChemistryName = None,
     mods: Mods = None,
     model: Model = None,
@@ -23,6 +48,10 @@ def command(
             "[default: each one's usual motif, or else every parent base]",
         ),
     ] = None,
+    sites: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="BED", help="Where they may sit, in place of --motif. Repeatable."),
+    ] = None,
     share: Annotated[
         float, typer.Option(help="The chance that a site is modified.")
     ] = Settings.share,
@@ -33,16 +62,57 @@ def command(
             "within tracts of each read."
         ),
     ] = Settings.pattern,
+    site_fraction: Annotated[
+        str,
+        typer.Option(
+            metavar="LOW[-HIGH]",
+            help="With --pattern sites, the fraction of reads modified at each modified site, or "
+            "the range that it is drawn from.",
+        ),
+    ] = "1",
+    tract_reads: Annotated[
+        float, typer.Option(help="With --pattern tracts, the chance that a read has tracts.")
+    ] = Settings.tract_reads,
     tract_length: Annotated[
         int, typer.Option(help="The mean length in bases of tracts, and of the gaps between them.")
     ] = Settings.tract_length,
-    count: Annotated[int, typer.Option("--count", "-n", help="How many reads.")] = Settings.count,
+    effect: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SD",
+            help="Scale the table until it separates the reads at a lone site by this much, and "
+            "save it as true.model. [default: the table as it is]",
+        ),
+    ] = None,
+    count: Annotated[
+        int | None,
+        typer.Option("--count", "-n", help="How many reads. [default: 100, or all of --onto]"),
+    ] = None,
     length: Annotated[int, typer.Option(help="Their mean length in bases.")] = Settings.length,
     genome_size: Annotated[
         int, typer.Option(help="Bases in the random genome.")
     ] = Settings.genome_size,
     reference: Annotated[
-        Path | None, typer.Option(metavar="FASTA", help="Read this instead of a random genome.")
+        Path | None,
+        typer.Option(
+            metavar="FASTA", help="Read this instead of a random genome; with --onto, the reads'."
+        ),
+    ] = None,
+    table_error: Annotated[
+        float,
+        typer.Option(
+            metavar="FACTOR",
+            help="The errors of each position and of the run's k-mers, as a multiple of those of "
+            "real reads; 0 follows the table exactly.",
+        ),
+    ] = Settings.table_error,
+    run_seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="Seed of the run's k-mer errors. With --onto, it adds those of another run. "
+            "[default: --seed; with --onto, none are added]",
+        ),
     ] = None,
     error_rate: Annotated[
         float, typer.Option(help="Basecall errors per base.")
@@ -61,7 +131,7 @@ def command(
     force: Force = False,
     quiet: Quiet = False,
 ) -> None:
-    """Simulate reads whose modifications are known.
+    """Simulate reads whose modifications are known, or plant them in real reads.
 
     \b
     Examples:
@@ -69,31 +139,54 @@ def command(
       modcall simulate --chemistry rna002 --mod m6A --motif DRACH:2 --share 0.2 -o rna
       modcall simulate --reference sim/reference.fa --share 0 --seed 1 -o control
       modcall simulate --mod BrdU --pattern tracts --length 8000 -o pulsed
+      modcall simulate --onto pcr/ --pattern sites --share 0.05 --site-fraction 0.3 -o planted
     """
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
     from modcall.files import free_name
     from modcall.predict import table_for_calling
-    from modcall.simulation.run import check_folder, simulate
+    from modcall.simulation.run import simulate
     from modcall.tables.reading import stored_table
 
     settings = Settings(
+        onto=onto or (),
+        bam=bam or (),
+        fastq=fastq or (),
+        regions=regions or (),
+        read_list=read_list,
+        min_mapq=min_mapq,
         count=count,
         length=length,
         genome_size=genome_size,
         reference=reference,
         motifs=motifs or (),
+        sites=sites or (),
         share=share,
         pattern=pattern,
+        site_fraction=_parse_range(site_fraction),
         tract_length=tract_length,
+        tract_reads=tract_reads,
+        effect=effect,
+        table_error=table_error,
+        run_seed=run_seed,
         error_rate=error_rate,
         sample_rate=sample_rate,
         moves=moves,
         signal_format=signal_format,
         seed=seed,
     )
-    output = output or free_name(Path("simulated"))
-    check_folder(output, settings, force)
-    if chemistry is None and model and (stored := stored_table(model)):
+    if not (chemistry or onto) and model and (stored := stored_table(model)):
         chemistry = stored.chemistry.name
-    table = table_for_calling(get_chemistry(chemistry or DEFAULT_CHEMISTRY), mods, model)
-    simulate(table, output, settings, force=force)
+    table = partial(table_for_calling, mods=mods, model=model)
+    output = output or free_name(Path("simulated"))
+    if model and model.resolve() == (output / "true.model").resolve():
+        raise UsageError(f"{model} is also an input; choose another output")
+    simulate(table, output, settings, chemistry=chemistry, force=force)
+
+
+def _parse_range(text: str) -> tuple[float, float]:
+    low, _, high = text.partition("-")
+    try:
+        return float(low), float(high or low)
+    except ValueError:
+        raise UsageError(
+            f"cannot read --site-fraction {text!r}; write a fraction or a range, as in 0.25-0.85"
+        ) from None

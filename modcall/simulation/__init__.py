@@ -1,1 +1,1 @@
-"""Simulated runs whose every modification is known."""
+"""Runs whose every modification is known: made up, or planted in real reads."""

@@ -9,8 +9,13 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.reads.read import Signal
-from modcall.simulation.sample import random_bases
-from modcall.tables.table import Floats, KmerTable
+from modcall.simulation.deviations import (
+    error_sizes,
+    modification_effects,
+    position_errors,
+    run_errors,
+)
+from modcall.tables.table import Floats, KmerTable, parent_codes
 
 _PA_PER_STEP = 0.177
 
@@ -28,12 +33,47 @@ class Trace:
     """The sample at which each base reaches the centre of the pore, in time order."""
 
 
-def sequence_molecule(molecule: Codes, table: KmerTable, random: Generator) -> Trace:
-    """The raw signal of a leader followed by a molecule, which is given 5' to 3'."""
+@dataclass(frozen=True)
+class Pore:
+    """One run of a pore, which departs from its table as real ones do."""
+
+    table: KmerTable
+    table_error: float
+    """The size of the errors, as a multiple of those of real reads."""
+    run_seed: int
+
+    def sequence(self, molecule: Codes, random: Generator) -> Trace:
+        sizes = error_sizes(self.table.chemistry)
+        bases = parent_codes(self.table.modifications)[molecule]
+        errors = position_errors(bases, sizes) + run_errors(bases, sizes, self.run_seed)
+        deviations = self.table_error * errors + modification_effects(molecule, self.table)
+        deviations[1:] *= [[sizes.noise_sd], [sizes.dwell_sd]]
+        # A table's spread was measured across positions, so it holds their errors already.
+        shared = self.table_error**2 * (sizes.position[0] ** 2 + sizes.run[0] ** 2)
+        spread = np.sqrt(max(_EVENT_SPREAD**2 - shared, _EVENT_SPREAD**2 / 2))
+        return sequence_molecule(molecule, self.table, random, deviations, spread)
+
+
+def random_bases(count: int, random: Generator) -> Codes:
+    return random.integers(0, 4, count, np.uint8)
+
+
+def sequence_molecule(
+    molecule: Codes,
+    table: KmerTable,
+    random: Generator,
+    deviations: Floats | None = None,
+    spread: float = _EVENT_SPREAD,
+) -> Trace:
+    """The raw signal of a leader followed by a molecule, which is given 5' to 3'.
+
+    For each base, `deviations` has what is added to its k-mer's level (in the table's spreads), log
+    noise and log dwell. `spread` is the SD of a level from read to read, in the table's spreads.
+    """
     chemistry = table.chemistry
     dwell = chemistry.sample_rate / chemistry.bases_per_second * random.lognormal(0, 0.1)
     leader = _leader(table, dwell, random)
-    body, dwells = _current(molecule, table, dwell, random)
+    body, dwells = _current(molecule, table, dwell, random, deviations, spread)
     current = np.concatenate([leader, body])
     spikes = random.integers(len(current), size=random.binomial(len(current), _SPIKE_CHANCE))
     current[spikes] += random.normal(0, 2 * chemistry.level_sd, len(spikes))
@@ -60,18 +100,26 @@ def _leader(table: KmerTable, dwell: float, random: Generator) -> Floats:
 
 
 def _current(
-    molecule: Codes, table: KmerTable, mean_dwell: float, random: Generator
+    molecule: Codes,
+    table: KmerTable,
+    mean_dwell: float,
+    random: Generator,
+    deviations: Floats | None = None,
+    spread: float = _EVENT_SPREAD,
 ) -> tuple[Floats, NDArray[np.int64]]:
     """The samples in pA, and how many belong to each base, in time order."""
     chemistry = table.chemistry
     padded = np.pad(molecule, (chemistry.centre, chemistry.k - 1 - chemistry.centre))
-    kmers = sliding_window_view(padded, chemistry.k)[:: -1 if chemistry.molecule == "rna" else 1]
-    expected, count = table.lookup(kmers), len(kmers)
+    in_time = slice(None, None, -1 if chemistry.molecule == "rna" else 1)
+    kmers = sliding_window_view(padded, chemistry.k)[in_time]
+    expected, parent, count = table.lookup(kmers), table.parent_index(kmers), len(kmers)
+    higher, louder, slower = np.zeros((3, 1)) if deviations is None else deviations[:, in_time]
     draws = random.standard_normal(count + 1)
-    deviation = (draws[1:] + _NEIGHBOUR_WEIGHT * draws[:-1]) / np.hypot(1, _NEIGHBOUR_WEIGHT)
-    level = expected.level + _EVENT_SPREAD * expected.spread * deviation
-    noise = table.noise_mean[table.parent_index(kmers)] * random.gamma(16, 1 / 16, count)
-    slowdown = np.where(random.random(count) < _STALL_CHANCE, 10, 1)
+    scatter = (draws[1:] + _NEIGHBOUR_WEIGHT * draws[:-1]) / np.hypot(1, _NEIGHBOUR_WEIGHT)
+    level = expected.level + spread * expected.spread * scatter
+    level += higher * table.canonical.spread[parent]
+    noise = table.noise_mean[parent] * np.exp(louder.clip(-2, 2)) * random.gamma(16, 1 / 16, count)
+    slowdown = np.where(random.random(count) < _STALL_CHANCE, 10, 1) * np.exp(slower.clip(-2, 2))
     dwells = np.rint(random.gamma(2, mean_dwell / 2, count) * slowdown).astype(np.int64).clip(1)
     steps = np.repeat(level, dwells)
     # The amplifier's filter smears each step over a sample.

@@ -1,71 +1,166 @@
-"""A whole simulated run, written as the files that `call` and `evaluate` take."""
+"""`simulate`: a whole run whose modifications are known, made up or planted in real reads."""
 
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import numpy as np
 import pysam
-from xopen import xopen
 
 import modcall
-from modcall.chemistry.bases import BASES, decode
+from modcall.chemistry.pores import DEFAULT_CHEMISTRY, Chemistry, get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.files import staging_folder
 from modcall.progress import progress
-from modcall.simulation.basecaller import SimulatedRead, read_fragment, to_record
+from modcall.reads import DEFAULT_MIN_MAPQ
+from modcall.reads.inputs import Inputs, PathName, several
+from modcall.reads.readset import ReadSet
+from modcall.reads.reference import Reference
+from modcall.reads.sites import read_sites
+from modcall.simulation.effect_size import with_effect
+from modcall.simulation.placement import Placement
+from modcall.simulation.planting import Background
+from modcall.simulation.results import SimulatedRead, write_reads, write_reference, write_sites
 from modcall.simulation.sample import Sample
 from modcall.simulation.settings import Settings
-from modcall.simulation.signal_files import write_signals
 from modcall.tables.table import KmerTable
+from modcall.tables.writing import write_table
 
 log = logging.getLogger(__name__)
 
 _RECORD = "simulation.json"
 _RESULTS = (
     *(_RECORD, "fast5", "pod5", "reads.bam", "reads.bam.bai", "reads.fastq.gz"),
-    *("reference.fa", "reference.fa.fai", "sites.bed", "tracts.bed", "truth.bed", "truth.tsv"),
+    *("reference.fa", "reference.fa.fai", "sites.bed", "site_fractions.tsv", "tracts.bed"),
+    *("true.model", "truth.bed", "truth.tsv"),
 )
-_BASES_PER_FILE = 2_000_000
 
 
 def simulate(
-    table: KmerTable, output: Path, settings: Settings | None = None, *, force: bool = False
+    table: KmerTable | Callable[[Chemistry], KmerTable],
+    output: PathName,
+    settings: Settings | None = None,
+    *,
+    chemistry: str | None = None,
+    force: bool = False,
 ) -> None:
-    """Write signal, alignments, basecalls, reference, sites and truth into the folder `output`.
+    """Write signal, alignments, basecalls, sites and truth into the folder `output`.
 
-    The same table and settings give the same reads.
+    `table` may be a function that gives the table for a chemistry. That is `chemistry` if given,
+    or else the chemistry of the reads in `settings.onto`. The same table and settings give the
+    same reads.
     """
-    settings = settings or Settings()
-    check_folder(output, settings, force)
-    if settings.sample_rate:
-        table = replace(table, chemistry=replace(table.chemistry, sample_rate=settings.sample_rate))
-    sample = Sample(table, settings, np.random.default_rng([settings.seed, 0]))
-    try:
-        with staging_folder(output, output) as scratch:
-            _write_genome(scratch, sample, table, settings)
-            _write_reads(scratch, sample, table, settings)
-            _write_record(scratch, sample, table, settings)
-            _replace_results(scratch, output)
-    except pysam.SamtoolsError as error:
-        raise ModcallError(f"cannot write {output}: {error}") from error
-    log.info("Wrote %d simulated %s reads to %s", settings.count, table.chemistry.name, output)
+    output, settings = Path(output), settings or Settings()
+    inputs = _real_inputs(settings, chemistry)
+    named = [*several(settings.reference), *several(settings.sites)]
+    _check_folder(output, [*map(Path, named), *(inputs.paths if inputs else ())], force)
+    with ExitStack() as stack:
+        real = stack.enter_context(ReadSet(inputs, threads=1)) if inputs else None
+        reference = real.reference if real else None
+        if settings.reference and not real:
+            reference = stack.enter_context(Reference(Path(settings.reference)))
+        if callable(table):
+            table = table(real.chemistry if real else get_chemistry(chemistry or DEFAULT_CHEMISTRY))
+        table = _true_table(table, settings, real)
+        placement = _placement(table, settings, reference)
+        source: Background | Sample = (
+            Background(table, settings, placement, real)
+            if real
+            else Sample(table, settings, placement, reference)
+        )
+        try:
+            with staging_folder(output, output) as scratch:
+                count = _write_results(scratch, source, placement, table, settings)
+                _replace_results(scratch, output)
+        except pysam.SamtoolsError as error:
+            raise ModcallError(f"cannot write {output}: {error}") from error
+    kind = "planted" if real else "simulated"
+    log.info("Wrote %d %s %s reads to %s", count, kind, table.chemistry.name, output)
 
 
-def check_folder(output: Path, settings: Settings, force: bool) -> None:
+def _real_inputs(settings: Settings, chemistry: str | None) -> Inputs | None:
+    if not settings.onto:
+        return None
+    return Inputs(
+        reads=settings.onto,
+        reference=settings.reference,
+        bam=settings.bam,
+        fastq=settings.fastq,
+        sites=settings.sites,
+        regions=settings.regions,
+        read_list=settings.read_list,
+        chemistry=chemistry,
+        min_mapq=DEFAULT_MIN_MAPQ if settings.min_mapq is None else settings.min_mapq,
+    ).completed()
+
+
+def _check_folder(output: Path, inputs: list[Path], force: bool) -> None:
     """Refuse to replace anything but an earlier simulation, and that only with `force`."""
     taken = [output / name for name in _RESULTS if (output / name).exists()]
     if not taken:
         return
     if output / _RECORD not in taken:
         raise UsageError(f"{taken[0]} exists and is not simulated; choose another output")
-    if settings.reference and settings.reference.resolve() in map(Path.resolve, taken):
-        raise UsageError(f"{settings.reference} is also an input; choose another output")
+    results = [path.resolve() for path in taken]
+    for path in inputs:
+        if any(map(path.resolve().is_relative_to, results)):
+            raise UsageError(f"{path} is also an input; choose another output")
     if not force:
         raise UsageError(f"{output} holds a simulation; choose another output or add --force")
+
+
+def _true_table(table: KmerTable, settings: Settings, real: ReadSet | None) -> KmerTable:
+    if not table.modifications:
+        raise UsageError("the table has no modification; for plain reads give --share 0")
+    if real and real.chemistry != table.chemistry:
+        raise ModcallError(
+            f"the table is for {table.chemistry.name}, but {real.inputs.name} holds "
+            f"{real.chemistry.name} reads; predict one for that chemistry"
+        )
+    return table if settings.effect is None else with_effect(table, settings.effect)
+
+
+def _placement(table: KmerTable, settings: Settings, reference: Reference | None) -> Placement:
+    listed = None
+    if settings.sites and reference:
+        parents = "".join(sorted({modification.parent for modification in table.modifications}))
+        listed = read_sites([Path(path) for path in several(settings.sites)], reference, parents)
+    return Placement(table.modifications, settings, listed)
+
+
+def _write_results(
+    folder: Path,
+    source: Background | Sample,
+    placement: Placement,
+    table: KmerTable,
+    settings: Settings,
+) -> int:
+    if isinstance(source, Sample):
+        write_reference(folder / "reference.fa", source.contigs)
+    count = write_reads(folder, _with_progress(source), source.header, table, settings)
+    write_sites(folder, source.sites(), placement, table, settings)
+    if settings.effect is not None:
+        write_table(table, folder / "true.model")
+    record = {
+        "simulated": True,
+        "modcall": modcall.__version__,
+        "chemistry": table.chemistry.name,
+        "modifications": {mod.name: mod.smiles for mod in table.modifications},
+        "table": dict(table.provenance),
+        "settings": asdict(replace(settings, count=count)) | {"motifs": placement.motifs},
+    }
+    (folder / _RECORD).write_text(json.dumps(record, indent=2, default=str) + "\n")
+    return count
+
+
+def _with_progress(source: Background | Sample) -> Iterator[SimulatedRead]:
+    with progress("Simulating", source.count) as advance:
+        for read in source.reads():
+            yield read
+            advance(1)
 
 
 def _replace_results(scratch: Path, output: Path) -> None:
@@ -77,104 +172,3 @@ def _replace_results(scratch: Path, output: Path) -> None:
     for name in _RESULTS:
         if (scratch / name).exists():
             (scratch / name).replace(output / name)
-
-
-def _labels(table: KmerTable) -> list[str]:
-    """What a truth file calls each code."""
-    return [*BASES, *(modification.name for modification in table.modifications)]
-
-
-def _write_genome(folder: Path, sample: Sample, table: KmerTable, settings: Settings) -> None:
-    with (folder / "reference.fa").open("w") as fasta:
-        for contig, bases in sample.contigs.items():
-            text = decode(bases)
-            fasta.write(f">{contig}\n")
-            fasta.writelines(f"{text[at : at + 80]}\n" for at in range(0, len(text), 80))
-    pysam.faidx(str(folder / "reference.fa"))
-    _write_bed(folder / "sites.bed", sample, ["."] * table.letters)
-    if settings.pattern == "sites":
-        _write_bed(folder / "truth.bed", sample, _labels(table))
-
-
-def _write_bed(path: Path, sample: Sample, labels: Sequence[str]) -> None:
-    sites = sorted(
-        (strand.contig, position, labels[code], strand.sign)
-        for strand in sample.strands
-        for position, code in strand.sites()
-    )
-    with path.open("w") as bed:
-        for contig, position, label, sign in sites:
-            bed.write(f"{contig}\t{position}\t{position + 1}\t{label}\t0\t{sign}\n")
-
-
-def _write_reads(folder: Path, sample: Sample, table: KmerTable, settings: Settings) -> None:
-    header = pysam.AlignmentHeader.from_dict(
-        {
-            "SQ": [{"SN": contig, "LN": len(bases)} for contig, bases in sample.contigs.items()],
-            "CO": ["Simulated by modcall"],
-        }
-    )
-    unsorted, labels = folder / "unsorted.bam", _labels(table)
-    with (
-        pysam.AlignmentFile(str(unsorted), "wbu", header=header) as bam,
-        xopen(folder / "reads.fastq.gz", "wt", compresslevel=1, threads=0) as fastq,
-        (folder / "truth.tsv").open("w") as truth,
-        (folder / "tracts.bed").open("w") as tracts,
-        progress("Simulating", settings.count) as advance,
-    ):
-        truth.write("read_id\tcontig\tposition\tstrand\tlabel\n")
-        for first, reads in _batches(sample, table, settings):
-            write_signals(folder, reads, first, table.chemistry, settings.signal_format)
-            for read in reads:
-                bam.write(to_record(read, header, settings.moves))
-                fastq.write(_fastq_entry(read, table.chemistry.molecule == "rna"))
-                truth.write(_truth_rows(read, labels))
-                tracts.write(_tract_rows(read))
-            advance(len(reads))
-    if settings.pattern != "tracts":
-        (folder / "tracts.bed").unlink()
-    pysam.sort("--no-PG", "-l", "1", "-o", str(folder / "reads.bam"), str(unsorted))
-    pysam.index(str(folder / "reads.bam"))
-
-
-def _batches(
-    sample: Sample, table: KmerTable, settings: Settings
-) -> Iterator[tuple[int, list[SimulatedRead]]]:
-    """The number of each batch's first read, and its reads."""
-    size = min(max(_BASES_PER_FILE // settings.length, 1), 4000)
-    for first in range(0, settings.count, size):
-        reads = []
-        for number in range(first, min(first + size, settings.count)):
-            random = np.random.default_rng([settings.seed, number + 1])
-            fragment = sample.draw_fragment(random)
-            reads.append(read_fragment(fragment, table, settings.error_rate, random))
-        yield first, reads
-
-
-def _fastq_entry(read: SimulatedRead, is_rna: bool) -> str:
-    text = decode(read.basecall).replace("T", "U" if is_rna else "T")
-    return f"@{read.id}\n{text}\n+\n{chr(33 + read.quality) * len(text)}\n"
-
-
-def _truth_rows(read: SimulatedRead, labels: Sequence[str]) -> str:
-    fragment = read.fragment
-    start, sign = f"{read.id}\t{fragment.contig}", fragment.sign
-    sites = fragment.sites()
-    return "".join(f"{start}\t{position}\t{sign}\t{labels[code]}\n" for position, code in sites)
-
-
-def _tract_rows(read: SimulatedRead) -> str:
-    contig, sign = read.fragment.contig, read.fragment.sign
-    return "".join(f"{contig}\t{a}\t{b}\t{read.id}\t0\t{sign}\n" for a, b in read.fragment.tracts)
-
-
-def _write_record(folder: Path, sample: Sample, table: KmerTable, settings: Settings) -> None:
-    record = {
-        "simulated": True,
-        "modcall": modcall.__version__,
-        "chemistry": table.chemistry.name,
-        "modifications": {mod.name: mod.smiles for mod in table.modifications},
-        "table": dict(table.provenance),
-        "settings": asdict(settings) | {"motifs": sample.motifs},
-    }
-    (folder / _RECORD).write_text(json.dumps(record, indent=2, default=str) + "\n")
