@@ -118,6 +118,13 @@ def write_whole(file: IO[bytes], data: bytes) -> None:
         raise OSError("a write was cut short")
 
 
+def memory_file() -> IO[bytes]:
+    """An unbuffered scratch file, in memory if the system allows, for libraries that need one."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("modcall"), "w+b", 0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
 def free_name(path: Path) -> Path:
     """The first of `name`, `name-2`, `name-3`... that does not exist, for default outputs."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))

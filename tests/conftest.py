@@ -3,8 +3,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from modkit_rules import folder_problems
 
 from modcall.cli import main
+from modcall.pipeline import stage
+
+
+@pytest.fixture(scope="session", autouse=True)
+def check_every_call_folder():
+    """Hold each folder of results that a test makes to modkit's rules, as soon as it appears.
+
+    Checking any later would find the files that tests damage on purpose.
+    """
+    publish = stage._publish
+
+    def publish_and_check(finished, names):
+        publish(finished, names)
+        problems = folder_problems(finished.output)
+        assert not problems, f"modkit would refuse {finished.output}: {problems[:5]}"
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stage, "_publish", publish_and_check)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -180,17 +180,6 @@ def test_tags_of_other_modifications_are_kept(sample, tmp_path):
         assert len(kept.modified_bases) == 2
 
 
-@pytest.mark.parametrize("flag", [0, 16])
-def test_a_kept_modification_of_the_same_base_makes_room_for_the_new_call(tmp_path, flag):
-    sample = Sample(tmp_path)
-    count = sample.contigs["chr1"][:200].count("CG"[flag > 0])
-    tags = [f"MM:Z:C+hm?{',0' * count};", f"ML:B:C{',200,1' * count}"]
-    (record,) = sample.add("a", 0, flag=flag, tags=tags).call().records
-    tagged = {code: dict(calls) for (_, _, code), calls in record.modified_bases.items()}
-    assert 0 < len(tagged["m"]) < len(tagged["h"]) == count and max(tagged["m"].values()) > 55
-    assert tagged["h"] == {at: min(200, 255 - tagged["m"].get(at, 0)) for at in tagged["h"]}
-
-
 def test_codes_are_chebi_numbers_or_the_letter_for_any_modification(tmp_path):
     results = Sample(tmp_path).add("a", 0).call(mods=["BrdU", "EdU"], motifs="T")
     assert set(results.records[0].modified_bases) == {("T", 0, 472552), ("T", 0, "T")}

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
+import modkit_rules
 import numpy as np
 import pytest
 from synthetic import Sample
@@ -156,7 +157,9 @@ def test_a_table_that_went_through_a_spreadsheet(learned, tmp_path):
     assert digest(read_table(path)) == digest(read_table(learned))
 
 
-def test_damaged_tags_of_earlier_calls_cost_no_read(tmp_path):
+def test_damaged_tags_of_earlier_calls_cost_no_read(tmp_path, monkeypatch):
+    # Held calls are kept as they came, even if modkit would refuse their sums or codes.
+    monkeypatch.delitem(modkit_rules.CHECKS, "calls.bam")
     sample, random = Sample(tmp_path), np.random.default_rng(0)
     scraps = [*",;+-?.CAhm09", "", "9" * 30, ",999999999"]
     for number in range(150):

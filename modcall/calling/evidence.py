@@ -9,11 +9,10 @@ import pysam
 from numpy.typing import NDArray
 
 from modcall.calling.plan import LLR_DECIMALS, NO_CALL, SCORED, Plan, bases_of
-from modcall.calling.tags import tag_records
+from modcall.calling.tags import keep_records
 from modcall.chemistry.bases import Codes
 from modcall.engines.base import Engine
 from modcall.engines.results import IMPOSSIBLE, SiteEvidence
-from modcall.formats.modbam_writing import stand_in_header
 from modcall.kernels import Indices, Integers, lean_kernel
 from modcall.pipeline.outcomes import CALLED, Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
@@ -46,7 +45,6 @@ class _Scored(NamedTuple):
 class EvidenceJob:
     def __init__(self, plan: Plan, engine: Engine) -> None:
         self._plan, self._engine = plan, engine
-        self._stand_in = stand_in_header(plan.header.nreferences)
         self._rows_of_base = plan.is_reported.sum(axis=1)
 
     def process(self, loaded: LoadedRead, outcome: Outcome) -> tuple[_Scored, Outcome]:
@@ -89,7 +87,7 @@ class EvidenceJob:
         sites["is_reverse"] = np.repeat([read.record.is_reverse for read in results], counts)
         outcomes = [read.outcome for read in results]
         records = [read.record if read.outcome.rows else None for read in results]
-        return pack_evidence(plan, outcomes, records, sites, counts, self._stand_in)
+        return pack_evidence(plan, outcomes, records, sites, counts)
 
 
 def pack_evidence(
@@ -98,7 +96,6 @@ def pack_evidence(
     records: Sequence[pysam.AlignedSegment | None],
     sites: NDArray[Any],
     counts: Sequence[int],
-    stand_in: pysam.AlignmentHeader,
 ) -> Packed:
     """`sites` are those of all the reads, `counts` of each."""
     bounds = np.cumsum([0, *counts], dtype=np.int32)
@@ -111,7 +108,7 @@ def pack_evidence(
     scored = sites["status"] == SCORED
     summary["scored"] = np.bincount(bases_of(sites)[scored], minlength=4).tolist()
     summary["sites"] = len(sites)
-    tags = tag_records(plan, records, sites, bounds, stand_in)
+    tags = keep_records(plan, records)
     names = "\n".join(read.read_id for read in outcomes).encode()
     arrays = {EVIDENCE: sites, BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.uint16)}
     return summary, {**arrays, NAMES: names, **index, **tags}

@@ -14,8 +14,7 @@ from modcall.calling.findings import judge_sample
 from modcall.calling.plan import Plan
 from modcall.calling.rates import add_read_priors, learn_rates
 from modcall.files import compress, utf8_name
-from modcall.formats.bam_index import ENTRY, MAX_INDEXED_LENGTH, write_index
-from modcall.formats.modbam_writing import END_OF_FILE, to_blocks, to_bytes
+from modcall.formats.bam_pieces import END_OF_FILE, header_piece
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, map_tasks
 from modcall.pipeline.shards import Shard, join, join_sorted
@@ -24,6 +23,7 @@ from modcall.pipeline.windows import Window, plan_windows
 from modcall.workers import map_each
 
 _WINDOW_ROWS, _MOST_WINDOW_ROWS = 100_000, 1_000_000
+_LONGEST_IN_BAI = 2**29 - 1
 _ROWS_PER_SHARD = 2000  # for which it is worth opening one
 
 
@@ -43,13 +43,12 @@ def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) ->
         lambda n: reads.write_reads(plan, evidence[n], priors[n], rates),
         *(range(len(evidence)), stage.folder("reads"), processes, "Writing"),
     )
-    bam_header = to_blocks(to_bytes(plan.header)[0])
     files = [
         (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS, b""),
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
         (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.FRACTIONS, b""),
         (folder.SITES, b"", by_site, sites.PILEUP, b""),
-        (folder.BAM, bam_header, by_read, reads.RECORDS, END_OF_FILE),
+        (folder.BAM, header_piece(plan.header), by_read, reads.RECORDS, END_OF_FILE),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
     ]
     joins = [
@@ -59,12 +58,7 @@ def finish(plan: Plan, shards: Sequence[Shard], stage: Stage, processes: int) ->
     segments = stage.result(folder.SEGMENTS)
     joins.append(partial(join_sorted, by_read, reads.SEGMENTS, reads.SEGMENT_KEYS, segments))
     map_each(operator.call, joins, processes, "Joining")
-    if max(plan.header.lengths) > MAX_INDEXED_LENGTH:
-        index_bam(stage, plan.header, processes)
-    else:
-        pieces = ((s.spans[reads.RECORDS][1], s.array(reads.INDEX, ENTRY)) for s in by_read)
-        index = stage.result(f"{folder.BAM}.bai")
-        write_index(index, plan.header.nreferences, len(bam_header), pieces)
+    index_bam(stage, plan.header, processes)
 
     total, called = _add(evidence, "sites", 0), sum(_add(evidence, "scored", [0] * 4))
     statuses = _add(by_site, "statuses", [[0] * 4] * len(plan.modifications))
@@ -93,7 +87,7 @@ def _add(shards: Sequence[Shard], key: str, zero: Any) -> Any:
 
 
 def index_bam(stage: Stage, header: pysam.AlignmentHeader, threads: int) -> None:
-    kind = "csi" if max(header.lengths) > MAX_INDEXED_LENGTH else "bai"
+    kind = "csi" if max(header.lengths) > _LONGEST_IN_BAI else "bai"
     files = stage.result(folder.BAM), stage.result(f"{folder.BAM}.{kind}")
     try:
         with utf8_name(stage.path) as home:

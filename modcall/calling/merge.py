@@ -23,7 +23,6 @@ from modcall.calling.parts import check_complete, open_bam, read_part, upgrade_r
 from modcall.calling.plan import Plan
 from modcall.errors import ModcallError, UsageError
 from modcall.files import open_text
-from modcall.formats.modbam_writing import stand_in_header
 from modcall.pipeline.outcomes import CALLED, Totals
 from modcall.pipeline.record import combine_runs
 from modcall.pipeline.runner import pack_outcomes
@@ -132,7 +131,7 @@ def _join_reads(folders: Sequence[Path], plan: Plan, version: int) -> Iterator[R
 
 
 def _write_shards(plan: Plan, reads: Iterable[ReadEvidence], folder: Path) -> list[Shard]:
-    stand_in, shards, size = stand_in_header(plan.header.nreferences), list[Shard](), 0
+    shards, size = list[Shard](), 0
 
     def number(read: ReadEvidence) -> int:
         nonlocal size
@@ -146,7 +145,7 @@ def _write_shards(plan: Plan, reads: Iterable[ReadEvidence], folder: Path) -> li
             if scored := [read for read in batch if len(read.sites)]:
                 outcomes, records, pieces = zip(*scored, strict=True)
                 joined = np.frombuffer(b"".join(piece.data for piece in pieces), plan.dtype)
-                more = pack_evidence(plan, outcomes, records, joined, [*map(len, pieces)], stand_in)
+                more = pack_evidence(plan, outcomes, records, joined, [*map(len, pieces)])
                 summary, contents = summary | more[0], {**contents, **more[1]}
             shards.append(Shard.write(folder / str(len(shards)), summary, contents))
     return shards

@@ -1,10 +1,11 @@
 """Reading the evidence back from a finished part of a run, in either format version."""
 
+from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 import pysam
@@ -14,7 +15,6 @@ from numpy.typing import NDArray
 from modcall.calling import folder as results
 from modcall.calling.evidence import ReadEvidence
 from modcall.calling.plan import CERTAIN, Plan
-from modcall.calling.tags import restore_kept
 from modcall.chemistry.bases import BASES, encode, reverse_complement
 from modcall.engines.results import IMPOSSIBLE
 from modcall.errors import ModcallError
@@ -66,7 +66,7 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
                 if record and record.query_name != read.read_id:
                     raise ValueError(read.read_id)
                 if record:
-                    restore_kept(record)
+                    _restore_lowered_calls(record)
                 if version > 1:
                     sites = np.frombuffer(
                         stored.read(read.sites * plan.dtype.itemsize), plan.dtype, read.sites
@@ -85,6 +85,14 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
             isal_zlib.error,
         ) as error:
             raise _changed(part) from error
+
+
+def _restore_lowered_calls(record: pysam.AlignedSegment) -> None:
+    """0.2.0 lowered other modifications' calls, and kept the original start of `ML` in `kl`."""
+    if record.has_tag("kl"):
+        original, lowered = (cast("array[int]", record.get_tag(name)) for name in ("kl", "ML"))
+        record.set_tag("ML", original + lowered[len(original) :])
+        record.set_tag("kl", None)
 
 
 def check_complete(part: Path, run: dict[str, Any]) -> None:

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import Modification
+from modcall.formats.bam_pieces import stand_in_header
+from modcall.formats.modbam_tags import is_from_megalodon
+from modcall.formats.modbam_writing import tag_codes
 from modcall.pipeline.windows import Coordinates
 from modcall.stats.contexts import CONTEXTS
 
@@ -59,6 +62,18 @@ class Plan:
     @cached_property
     def coordinates(self) -> Coordinates:
         return Coordinates(dict(zip(self.header.references, self.header.lengths, strict=True)))
+
+    @cached_property
+    def stand_in_header(self) -> pysam.AlignmentHeader:
+        return stand_in_header(self.header.nreferences)
+
+    @cached_property
+    def tag_codes(self) -> list[str]:
+        return tag_codes(self.modifications, self.header)
+
+    @cached_property
+    def is_from_megalodon(self) -> bool:
+        return is_from_megalodon(self.header)
 
     @cached_property
     def slots(self) -> NDArray[np.int64]:

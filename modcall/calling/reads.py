@@ -30,7 +30,7 @@ CALL_COLUMNS = (
     "motif",
 )
 CALL_NAMES = ("modified", "canonical", "uncertain")
-CALLS, RECORDS, INDEX, SEGMENTS = "calls", "records", "index", "segments"
+CALLS, RECORDS, SEGMENTS = "calls", "records", "segments"
 SEGMENT_KEYS = "segment_keys"
 
 _ROWS_AT_ONCE = 16_384  # so that their text stays in the cache
@@ -70,11 +70,9 @@ def write_reads(plan: Plan, shard: Shard, priors: Shard, rates: Rates) -> Packed
         return compress(format_rows(len(own), columns))
 
     segments = _segments(plan, sites, bounds, verdicts, rates)
-    records, index = finish_records(plan, shard, bases, probabilities)
     contents: Contents = {
         CALLS: b"".join(map(format_calls, range(0, len(cells), _ROWS_AT_ONCE))),
-        RECORDS: records,
-        INDEX: index,
+        RECORDS: finish_records(plan, shard, sites, bounds, probabilities),
         SEGMENTS: _format_segments(plan, segments, names, contigs, strands),
         SEGMENT_KEYS: plan.coordinates.keys(contig[segments[:, 0]], segments[:, 1], 0),
         EVIDENCE: compress(sites.tobytes()) if plan.is_part else b"",

@@ -1,7 +1,6 @@
 """Per-read calls from the MM and ML tags of aligned reads."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import encode, reverse_complement
 from modcall.errors import ModcallError, ReadSkipped
-from modcall.formats.labels import USUAL_CODES
+from modcall.formats.modbam_tags import is_from_megalodon, read_groups
 from modcall.reads.reference import Reference
 
 if TYPE_CHECKING:
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_GROUP = re.compile(r"([ACGTUN])([-+])([A-Za-z]{1,26}|\d+)([.?]?)((?:,\d{1,10})*+)", re.ASCII)
-_OLD_CODE = re.compile("[YZ]")
 _ROWS_PER_BATCH = 1 << 18
 
 _Calls = tuple[str, bool, NDArray[np.int64], NDArray[np.float64]]
@@ -49,7 +46,7 @@ def read_modbam(path: Path, reference: Reference | None = None) -> Iterator[pl.D
     pending: list[_AlignedCalls] = []
     rows = 0
     with _open(path, reference) as alignments:
-        from_megalodon = "megalodon" in str(alignments.header.to_dict().get("PG"))
+        from_megalodon = is_from_megalodon(alignments.header)
         for record in alignments.fetch(until_eof=True):
             if record.is_secondary:
                 continue
@@ -100,47 +97,19 @@ def _open(path: Path, reference: Reference | None) -> Iterator["pysam.AlignmentF
 
 def _tagged_calls(record: "pysam.AlignedSegment", from_megalodon: bool) -> list[_Calls]:
     """Decode the tags. Indices count along the read as it was sequenced."""
-    mm_tag, ml_tag = ("Mm", "Ml") if record.has_tag("Mm") else ("MM", "ML")
     if record.is_unmapped or not record.reference_length:
         raise ReadSkipped("not mapped")
-    if not (record.has_tag(mm_tag) and record.query_sequence):
-        raise ReadSkipped("no MM tag")
-    bases = encode(record.query_sequence)
-    tagged_length = record.get_tag("MN") if record.has_tag("MN") else record.infer_read_length()
-    if tagged_length != len(bases):
-        raise ReadSkipped("clipped after the tags were written")
+    groups, bases = read_groups(record, from_megalodon), encode(record.query_sequence or "")
     if record.is_reverse:
         bases = reverse_complement(bases)
-    values = (np.array(record.get_tag(ml_tag) if record.has_tag(ml_tag) else []) + 0.5) / 256
-    # Old tags, old codes and megalodon give no mode, yet did not look at the bases left out.
-    is_old = mm_tag == "Mm" or from_megalodon or _OLD_CODE.search(str(record.get_tag(mm_tag)))
-    default_mode = "?" if is_old else "."
     calls = []
-    for text in filter(None, str(record.get_tag(mm_tag)).split(";")):
-        group = _GROUP.fullmatch(text)
-        if group is None:
-            raise ReadSkipped("malformed MM tag")
-        base, strand, letters, mode, skips = group.groups()
-        codes = [letters] if letters.isdigit() else list(letters)
-        indices = np.flatnonzero((bases == encode(base)[0]) | (base == "N"))
-        listed = np.cumsum(np.array(skips.split(",")[1:], np.int64) + 1) - 1
-        size = len(listed) * len(codes)
-        if size > len(values) or (len(listed) and listed[-1] >= len(indices)):
-            raise ReadSkipped("MM and ML do not fit the read")
-        probabilities = np.zeros((len(indices), len(codes)))
-        probabilities[listed] = values[:size].reshape(-1, len(codes))
-        values = values[size:]
-        known = listed if (mode or default_mode) == "?" else slice(None)
-        calls += [
-            (_usual_code(base, code), strand == "-", indices[known], column[known])
-            for code, column in zip(codes, probabilities.T, strict=True)
-        ]
+    for group in groups:
+        indices = np.flatnonzero((bases == encode(group.base)[0]) | (group.base == "N"))
+        probabilities = np.zeros(len(indices))
+        probabilities[group.ordinals] = (group.values + 0.5) / 256
+        known = group.ordinals if group.mode == "?" else slice(None)
+        calls.append((group.usual_code, group.strand == "-", indices[known], probabilities[known]))
     return calls
-
-
-def _usual_code(base: str, code: str) -> str:
-    """The old code Y meant 6mA on A, but 5hmC on C."""
-    return "h" if (base, code) == ("C", "Y") else USUAL_CODES.get(code, code)
 
 
 def _frame(groups: list[_AlignedCalls]) -> pl.DataFrame:

@@ -1,106 +1,52 @@
-"""Writing calls as the MM, ML and MN tags of BAM records.
-
-Which sites a record lists is known long before their probabilities are. So records are first
-turned into bytes with room for `ML`, which is filled in later.
-"""
+"""Adding calls to BAM records without harm to the calls that they already hold."""
 
 import re
-import tempfile
-from array import array
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import pysam
-from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 import modcall
 from modcall.chemistry.modifications import Modification
+from modcall.errors import ReadSkipped
+from modcall.formats.modbam_tags import Group, count_bases, read_groups, write_groups
 
-_BLOCK_BYTES = 0xFF00
-END_OF_FILE = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
-_BLOCK_HEAD = bytes.fromhex("1f8b08040000000000ff060042430200")
-_GROUP = re.compile(r"([ACGTUN])([-+])([a-zA-Z]+|[0-9]+)([.?]?)((?:,[0-9]{1,9}+)*+)")
-
-
-class Group(NamedTuple):
-    """One modification's entry in `MM`."""
-
-    title: str
-    """Such as `C+m?`."""
-    skips: str
-    """Such as `,0,12,3`."""
-    likelihoods: bytes
+_LEGEND_ENTRY = re.compile(r"([ACGT])\+(\w+)\? is (.+?)(?=, [ACGT]\+\w+\? is |\t|$)")
+"""A base, a code and a modification's name, as `output_header` records them."""
 
 
-def list_bases(groups: Sequence[Group]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """For each likelihood: its group's number, and its place among the read's bases of its kind."""
-    sizes = np.array([len(group.likelihoods) for group in groups], np.int64)
-    text = "0" + "".join(group.skips for group in groups)
-    passed = (np.fromstring(text, np.int64, sep=",") + 1).cumsum()
-    numbers = np.arange(len(groups)).repeat(sizes)
-    return numbers, passed[1:] - passed[sizes.cumsum() - sizes][numbers] - 1
+def tag_codes(modifications: Sequence[Modification], header: pysam.AlignmentHeader) -> list[str]:
+    """Each modification's code in `MM`.
 
-
-def group_titles(modifications: Sequence[Modification]) -> list[str]:
-    """Each modification's title in `MM`.
-
-    One without a code is "some modification" of its base. Several such on one base get the numbers
-    that they have in bedMethyl, which keep them apart.
+    One without a SAM code is "some modification" of its base, which is written as the base's own
+    letter. If another modification needs that letter too, in this run or in an earlier one that
+    `header` records, it takes its number from bedMethyl instead, so that the two stay apart.
     """
+    legends = (_LEGEND_ENTRY.findall(line) for line in _earlier_runs(header))
+    earlier = {(base, name): code for legend in legends for base, code, name in legend}
     uncoded = [mod.parent for mod in modifications if not mod.code]
+
+    def takes_letter(mod: Modification) -> bool:
+        if (mod.parent, mod.name) in earlier:
+            return earlier[mod.parent, mod.name] == mod.parent
+        return uncoded.count(mod.parent) == 1 and mod.parent not in earlier.values()
+
     return [
-        f"{mod.parent}+{mod.bed_code if mod.code or uncoded.count(mod.parent) > 1 else mod.parent}?"
-        for mod in modifications
+        mod.code or (mod.parent if takes_letter(mod) else mod.bed_code) for mod in modifications
     ]
-
-
-def tagged_groups(record: pysam.AlignedSegment) -> list[Group]:
-    """What a record's tags say, a group for each code; nothing if they do not fit its sequence."""
-    marks, likelihoods = ("MM", "ML") if record.has_tag("MM") else ("Mm", "Ml")
-    if not (record.has_tag(marks) and record.has_tag(likelihoods)):
-        return []
-    length = record.get_tag("MN") if record.has_tag("MN") else record.infer_read_length()
-    values, groups = record.get_tag(likelihoods), []
-    if length != record.query_length or not (isinstance(values, array) and values.itemsize == 1):
-        return []
-    left = values.tobytes()
-    for text in filter(None, str(record.get_tag(marks)).split(";")):
-        if not (parsed := _GROUP.fullmatch(text)):
-            return []
-        base, strand, letters, mode, skips = parsed.groups()
-        codes = [letters] if letters.isdigit() else list(letters)
-        size = skips.count(",") * len(codes)
-        if size > len(left):
-            return []
-        for number, code in enumerate(codes):
-            groups.append(
-                Group(base + strand + code + mode, skips, left[number : size : len(codes)])
-            )
-        left = left[size:]
-    return groups
-
-
-def set_groups(record: pysam.AlignedSegment, groups: Sequence[Group]) -> None:
-    """Replace the tags. The likelihoods end up as the last bytes of the record."""
-    for name in ("MM", "ML", "MN", "Mm", "Ml"):
-        while record.has_tag(name):
-            record.set_tag(name, None)
-    record.set_tag("MM", "".join(f"{group.title}{group.skips};" for group in groups), "Z")
-    record.set_tag("MN", record.query_length, "i")
-    record.set_tag("ML", array("B", b"".join(group.likelihoods for group in groups)))
 
 
 def output_header(
     header: pysam.AlignmentHeader, modifications: Sequence[Modification]
 ) -> pysam.AlignmentHeader:
+    """The input's header, marked as sorted, with a line that says what each code stands for."""
     lines = [line for line in str(header).splitlines() if line and not line.startswith("@HD")]
-    earlier_runs = sum(line.startswith("@PG") and "\tPN:modcall" in line for line in lines)
+    earlier_runs = len(_earlier_runs(header))
     name = f"modcall.{earlier_runs}" if earlier_runs else "modcall"
     legend = ", ".join(
-        f"{title} is {mod.name}"
-        for title, mod in zip(group_titles(modifications), modifications, strict=True)
+        f"{mod.parent}+{code}? is {mod.name}"
+        for code, mod in zip(tag_codes(modifications, header), modifications, strict=True)
     )
     program = f"@PG\tID:{name}\tPN:modcall\tVN:{modcall.__version__}\tDS:{legend}"
     return pysam.AlignmentHeader.from_text(
@@ -108,52 +54,78 @@ def output_header(
     )
 
 
-def stand_in_header(contigs: int) -> pysam.AlignmentHeader:
-    """Records need only the number of contigs, and a transcriptome's header is slow to write."""
-    return pysam.AlignmentHeader.from_references(["x"] * contigs, [1] * contigs, add_sq_text=False)
+def _earlier_runs(header: pysam.AlignmentHeader) -> list[str]:
+    return re.findall(r"^@PG.*\tPN:modcall.*", str(header), re.MULTILINE)
 
 
-def to_bytes(
-    header: pysam.AlignmentHeader, records: Iterable[pysam.AlignedSegment] = ()
-) -> tuple[bytes, bytes]:
-    """A header and some records as a BAM file holds them, uncompressed."""
-    with tempfile.NamedTemporaryFile() as file:
-        with pysam.AlignmentFile(file.name, "wb0", header=header) as bam:
-            header_size = bam.tell() >> 16
-            for record in records:
-                bam.write(record)
-        with igzip.open(file.name) as whole:
-            head = whole.read(len(igzip.decompress(file.read(header_size))))
-            return head, whole.read()
+def add_calls(record: pysam.AlignedSegment, new: Sequence[Group], from_megalodon: bool) -> None:
+    """Tag a record with new calls, whose groups on one base must all list the same bases.
+
+    Calls that the record holds for the same modifications are replaced, and tags that do not fit
+    its sequence are dropped. Every other call keeps its value, and a new call is lowered where
+    the probabilities of a base would add up to more than 1.
+    """
+    try:
+        held = read_groups(record, from_megalodon)
+    except ReadSkipped:
+        held = []
+    if held:
+        replaced = {(group.base, group.strand, group.usual_code) for group in new}
+        held = [g for g in held if (g.base, g.strand, g.usual_code) not in replaced]
+        held = _in_one_mode(record, held, new)
+    write_groups(record, [*held, *_fit_beside(record, held, new)])
 
 
-def record_ends(records: bytes) -> list[int]:
-    ends = [0]
-    while ends[-1] < len(records):
-        ends.append(ends[-1] + 4 + int.from_bytes(records[ends[-1] : ends[-1] + 4], "little"))
-    return ends[1:]
+def _in_one_mode(
+    record: pysam.AlignedSegment, held: Sequence[Group], new: Sequence[Group]
+) -> list[Group]:
+    """modkit drops a record if one group lists a base that another implies to be unmodified.
+
+    So the mode `.` stays only where all the groups on a base have it, and list the same bases.
+    """
+    layouts = dict[tuple[str, str], set[tuple[str, str]]]()
+    for group in (*held, *new):
+        layouts.setdefault((group.base, group.strand), set()).add((group.mode, group.skips))
+    return [
+        group.spelled_out(count_bases(record, group.base))
+        if group.mode == "." and len(layouts[group.base, group.strand]) > 1
+        else group
+        for group in held
+    ]
 
 
-def to_blocks(data: bytes | memoryview) -> bytes:
-    """BGZF blocks, which join end to end. ISA-L is several times faster than htslib."""
-    blocks = []
-    for start in range(0, len(data), _BLOCK_BYTES):
-        plain = data[start : start + _BLOCK_BYTES]
-        packed = isal_zlib.compress(plain, 1, -15)
-        if len(packed) > len(plain):  # so it is stored, or it might not fit a block
-            packed = (
-                b"\1" + (len(plain) * 0x10001 ^ 0xFFFF0000).to_bytes(4, "little") + bytes(plain)
-            )
-        tail = (isal_zlib.crc32(plain) | len(plain) << 32).to_bytes(8, "little")
-        blocks += [_BLOCK_HEAD, (len(packed) + 25).to_bytes(2, "little"), packed, tail]
-    return b"".join(blocks)
+def _fit_beside(
+    record: pysam.AlignedSegment, held: Sequence[Group], new: Sequence[Group]
+) -> list[Group]:
+    """Scale the new calls at each base down to the probability that the held calls leave free."""
+    fitted = list(new)
+    for base in {group.base for group in new}:
+        numbers = [n for n, group in enumerate(new) if group.base == base]
+        others = [group for group in held if group.strand == "+" and group.base in (base, "N")]
+        if len(numbers) + len(others) == 1:
+            continue
+        # modkit adds half a 256th to each value, and refuses a sum above 1.01.
+        room = min(255, 258 - (len(numbers) + len(others)) // 2)
+        free = np.maximum(room - _taken(record, base, others, new[numbers[0]].ordinals), 0)
+        values = np.array([new[n].values for n in numbers], np.int64)
+        wanted = values.sum(axis=0)
+        values = values * np.minimum(free, wanted) // np.maximum(wanted, 1)
+        for n, own in zip(numbers, values.astype(np.uint8), strict=True):
+            fitted[n] = new[n]._replace(values=own)
+    return fitted
 
 
-def virtual_offsets(places: NDArray[np.int64], blocks: bytes) -> NDArray[np.int64]:
-    """Of bytes of the data that `to_blocks` packed. The last of `places` is the data's end."""
-    addresses = [0]
-    while addresses[-1] < len(blocks):
-        size = addresses[-1] + len(_BLOCK_HEAD)
-        addresses.append(addresses[-1] + int.from_bytes(blocks[size : size + 2], "little") + 1)
-    block, within = np.divmod(places[:-1], _BLOCK_BYTES)
-    return np.append(np.array(addresses)[block] << 16 | within, len(blocks) << 16)
+def _taken(
+    record: pysam.AlignedSegment, base: str, groups: Sequence[Group], ordinals: NDArray[np.integer]
+) -> NDArray[np.int64]:
+    """The sum of the groups' values at some of the read's bases of one kind."""
+    taken = np.zeros(len(ordinals), np.int64)
+    for group in groups:
+        places = ordinals
+        if group.base == "N":  # Such a group counts bases of every kind.
+            sequence = np.frombuffer((record.get_forward_sequence() or "").encode(), np.uint8)
+            places = np.flatnonzero(sequence == ord(base))[ordinals]
+        values = np.zeros(record.query_length, np.uint8)
+        values[group.ordinals] = group.values
+        taken += values[places]
+    return taken

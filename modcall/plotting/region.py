@@ -20,7 +20,7 @@ from modcall.chemistry.modifications import Modification
 from modcall.errors import ModcallError
 from modcall.figures import check_figure_name, save_figure
 from modcall.files import check_output, open_text
-from modcall.formats.modbam_writing import group_titles
+from modcall.formats.modbam_writing import tag_codes
 from modcall.plotting.tracks import Track, draw_tracks
 from modcall.reads.cigar import reference_positions
 from modcall.reads.inputs import PathName
@@ -75,6 +75,7 @@ def _draw(folder: Path, region: str, max_reads: int, seed: int) -> RegionPlot:
     run = upgrade_run(results.read_run(folder))
     mods = [Modification(**fields) for fields in run["table"]["modifications"]]
     with open_bam(folder) as bam:
+        codes = [*zip([mod.parent for mod in mods], tag_codes(mods, bam.header), strict=True)]
         where = parse_region(region, dict(zip(bam.references, bam.lengths, strict=True)))
         try:
             records = heapq.nsmallest(
@@ -88,7 +89,7 @@ def _draw(folder: Path, region: str, max_reads: int, seed: int) -> RegionPlot:
             ) from error
     segments = _read_segments(folder, where) if run["format_version"] > 1 else {}
     records.sort(key=lambda record: (record.reference_start, record.query_name))
-    tracks = [_track(r, where, mods, run["settings"]["threshold"], segments) for r in records]
+    tracks = [_track(r, where, codes, run["settings"]["threshold"], segments) for r in records]
     if not any(len(track.positions) for track in tracks):
         raise ModcallError(f"{folder} has no call in {where}; choose another region")
     return RegionPlot(draw_tracks(tracks, where, [mod.name for mod in mods]), tracks)
@@ -115,13 +116,13 @@ def _read_segments(folder: Path, region: Region) -> _Segments:
 def _track(
     record: pysam.AlignedSegment,
     region: Region,
-    mods: Sequence[Modification],
+    codes: Sequence[tuple[str, str]],
     threshold: float,
     segments: _Segments,
 ) -> Track:
     name, strand = str(record.query_name), "+-"[record.is_reverse]
     start, end = record.reference_start, record.reference_end or 0
-    positions, probabilities = _probabilities(record, mods)
+    positions, probabilities = _probabilities(record, codes)
     inside = (region.start <= positions) & (positions < region.end)
     verdicts = apply_threshold(probabilities[inside], threshold)
     is_modified = verdicts == Verdict.MODIFIED
@@ -138,16 +139,16 @@ def _track(
 
 
 def _probabilities(
-    record: pysam.AlignedSegment, mods: Sequence[Modification]
+    record: pysam.AlignedSegment, codes: Sequence[tuple[str, str]]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The positions that the record's tags list, and a column for each modification."""
+    """The positions that the record's tags list, and a column for each base and code."""
     aligned = reference_positions(record)[:: -1 if record.is_reverse else 1]
     tagged = {
-        f"{b}+{code}?": calls for (b, _, code), calls in (record.modified_bases or {}).items()
+        (b, str(code)): calls for (b, _, code), calls in (record.modified_bases or {}).items()
     }
-    probabilities = np.zeros((len(aligned), len(mods)))
-    for number, title in enumerate(group_titles(mods)):
-        index, values = np.array(tagged.get(title, []), np.int64).reshape(-1, 2).T
+    probabilities = np.zeros((len(aligned), len(codes)))
+    for number, code in enumerate(codes):
+        index, values = np.array(tagged.get(code, []), np.int64).reshape(-1, 2).T
         probabilities[index, number] = (values + 0.5) / 256
     listed = probabilities.any(axis=1)
     return aligned[listed], probabilities[listed]

@@ -1,77 +1,52 @@
-"""BAM records as bytes, inflated by ISA-L and parsed by pysam.
+"""BAM records as bytes, which can be read, copied and parsed without their file's header.
 
-pysam inflates with zlib, which takes over twice as long, and must read a file's header before any
-of its records. This way a record of any of a thousand files costs what one of a single file does.
+pysam's `AlignmentFile` must parse a header before any record. This way a record from any of a
+thousand files costs what one from a single file does.
 """
 
-import os
 import struct
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import pysam
-from isal import igzip_lib
 
-from modcall.files import write_whole
-from modcall.reads.bgzf import MAX_BLOCK_BYTES
+from modcall.files import memory_file, utf8_name, write_whole
 
-_HEADER_BYTES = 18
 _PARSED_BYTES = 1 << 19
 _MAX_RECORD_BYTES = 1 << 29
 
 
 class RecordReader:
-    """Reads on from a virtual offset of one file."""
+    """Reads the records of a BAM file onwards from any virtual offset."""
 
     def __init__(self, path: Path) -> None:
-        self._file = path.open("rb", buffering=0)
-        self._address, self._next, self._block, self._at = -1, 0, b"", 0
+        path.open("rb").close()  # pysam would not say why a file cannot be opened.
+        with utf8_name(path) as name:
+            self._file = pysam.BGZFile(name, "rb")
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # Closing repeats any error that reading has raised.
+            self._file.close()
 
     def seek(self, offset: int) -> None:
-        if offset >> 16 != self._address:
-            self._inflate(offset >> 16)
-        self._at = offset & 0xFFFF
+        ahead = offset - self.tell()
+        if ahead >= 0 and offset >> 16 == self.tell() >> 16:
+            self._file.read(ahead)  # Seeking would inflate the block again.
+        else:
+            self._file.seek(offset)
 
     def tell(self) -> int:
-        is_inside = self._at < len(self._block)
-        return self._address << 16 | self._at if is_inside else self._next << 16
+        return self._file.tell()
 
     def read(self) -> bytes:
         """The next record, with its leading size; nothing at the end of the file."""
-        size = self._take(4)
+        size = self._file.read(4)
         length = int.from_bytes(size, "little")
-        if length > _MAX_RECORD_BYTES or len(record := self._take(length)) < length:
+        if length > _MAX_RECORD_BYTES or len(record := self._file.read(length)) < length:
             raise OSError("a record is damaged or cut short")
         return size + record
-
-    def _take(self, count: int) -> bytes:
-        pieces = []
-        while True:
-            pieces.append(piece := self._block[self._at : self._at + count])
-            self._at, count = self._at + len(piece), count - len(piece)
-            if not (count and self._inflate(self._next)):
-                return b"".join(pieces)
-
-    def _inflate(self, address: int) -> bool:
-        header = os.pread(self._file.fileno(), _HEADER_BYTES, address)
-        packed = header and os.pread(
-            self._file.fileno(), int.from_bytes(header[-2:], "little") + 1, address
-        )
-        try:
-            block = packed and igzip_lib.decompress(
-                packed, igzip_lib.DECOMP_GZIP, bufsize=MAX_BLOCK_BYTES
-            )
-        except igzip_lib.IsalError as error:  # type: ignore[misc]
-            raise OSError(f"the block at byte {address:,} is damaged") from error
-        self._address, self._next, self._block, self._at = address, address + len(packed), block, 0
-        return bool(packed)
 
 
 def read_records(path: Path, offsets: Iterable[int]) -> Iterator[bytes]:
@@ -98,7 +73,7 @@ class RecordParser:
 
     def parse(self, records: Iterable[bytes]) -> Iterator[pysam.AlignedSegment]:
         """Through a small file in memory, since pysam takes no bytes."""
-        with _memory_file() as file:
+        with memory_file() as file:
             some, size = [self._header], 0
             for record in chain(records, [b""]):
                 some.append(record)
@@ -111,9 +86,3 @@ class RecordParser:
                     with pysam.AlignmentFile(file, "rb") as bam:
                         yield from bam
                     some, size = [self._header], 0
-
-
-def _memory_file() -> IO[bytes]:
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("records"), "wb", 0)
-    return tempfile.TemporaryFile(buffering=0)
