@@ -192,7 +192,7 @@ def test_a_full_disk_leaves_earlier_results(sample):
             sample.call(engine=FillsTheDisk, force=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert snapshot(folder) == before and len(list(folder.iterdir())) == len(before)
+    assert snapshot(folder) == before
 
 
 def test_a_read_past_the_limit_is_skipped_with_the_reason(sample):

@@ -1,5 +1,6 @@
 """A stopped run goes on where it stopped; and the machine's limits."""
 
+import errno
 import fcntl
 import os
 import resource
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
@@ -188,6 +190,73 @@ def test_changed_inputs_start_afresh_and_a_default_folder_is_found_again(run):
     assert run("call", "--motif", "CG", stop=stop)["signal"] == whole["signal"]
     assert run("call", "--motif", "CG")["signal"] == 0
     assert contents("calls") == contents("whole")
+
+
+@pytest.mark.parametrize("command", ["call --motif CG", "scan", "align --summary summary.tsv"])
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), ZeroDivisionError()])
+def test_an_error_in_the_last_step_costs_no_work(run, cli, monkeypatch, command, error):
+    whole = run(*command.split(), "-o", "whole")
+    Path("summary.tsv").unlink(missing_ok=True)
+
+    def fail(*_, **__):
+        raise error
+
+    with monkeypatch.context() as patch, suppress(ZeroDivisionError):
+        patch.setattr(Path, "rename", fail)  # as a finished folder gets its name
+        patch.setattr(shutil, "move", fail)
+        outcome = cli(*command.split(), "--reads", "in/fast5", "-t", 1, "-o", "out")
+        assert outcome.status == 1 and "No space left" in outcome.err
+        assert "kept in" in outcome.err and ".modcall-partial-out" in outcome.err
+    assert whole["reads"] and not Path("out").exists() and not Path("summary.tsv").exists()
+    assert not any(run(*command.split(), "-o", "out").values())
+    assert contents("out") == contents("whole") and not list(Path().glob(".modcall*"))
+
+
+@pytest.mark.parametrize("command", ["call --motif CG", "align"])
+def test_a_disk_that_fills_at_any_size_gives_the_same_bytes_in_the_end(run, command):
+    """A limit on the size of files stands in for the disk, and is raised after each failure."""
+    run(*command.split(), "-o", "whole")
+    words = [*command.split(), "--reads", "in/fast5", "-t", "1", "-o", "out"]
+
+    def limit(size, _):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+    statuses = [forked(words, partial(limit, size)) for size in (3000, 20_000, 60_000, 100_000)]
+    assert statuses == [1] * 4 and not Path("out").exists()
+    run(*command.split(), "-o", "out")
+    assert contents("out") == contents("whole") and not list(Path().glob(".modcall*"))
+
+
+def test_a_table_that_lost_its_folds_starts_afresh(run, cli):
+    learn = "learn", "--reads", "in/fast5", "--motif", "CG", "--truth", "in/truth.tsv", "-t", 1
+    assert cli(*learn, "-o", "5mC.model").status == 0
+    command = "call", "--motif", "CG", "--model", "5mC.model"
+    run(*command, "-o", "out", stop=("reads", 30, signal.SIGKILL))
+    Path("5mC.model.folds").unlink()
+    assert run(*command, "-o", "out") == run(*command, "-o", "whole")
+    assert contents("out") == contents("whole")
+
+
+@pytest.mark.parametrize(
+    ("given", "companion"),
+    [
+        ("a.model.gz", "a.model.gz.folds"),
+        ("a.fa", "a.fa.fai"),
+        ("a.fa.gz", "a.fa.gz.gzi"),
+        ("a.bam", "a.bam.bai"),
+        ("a.bam", "a.bai"),
+        ("a.BAM", "a.BAM.csi"),
+        ("a.cram", "a.cram.crai"),
+        ("a.blow5", "a.blow5.idx"),
+    ],
+)
+def test_a_fingerprint_covers_the_files_read_beside_an_input(tmp_path, given, companion):
+    (tmp_path / given).touch()
+    seen = {fingerprint([tmp_path / given])}
+    for content in ("made", "changed"):
+        (tmp_path / companion).write_text(content)
+        seen.add(fingerprint([tmp_path / given]))
+    assert len(seen) == 3
 
 
 def test_a_fingerprint_sees_into_tables_and_nested_folders(tmp_path):

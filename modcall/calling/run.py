@@ -1,6 +1,7 @@
 """Calling every read of a run, on all cores."""
 
 import logging
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,7 @@ from modcall.tables.table import KmerTable
 log = logging.getLogger(__name__)
 
 _SIGNALALIGN_BATCH_BASES = 20_000
+_SIGNALALIGN_PROGRAMS = ("kmerEventAlign", "signalMachine")
 
 
 def call(
@@ -64,6 +66,9 @@ def call(
     samples = Samples(reads=reads, **inputs)
     assert samples.sample
     paths = samples.paths + model_files(model)
+    if engine == "signalalign":
+        found = (shutil.which(name, path=signalalign_dir) for name in _SIGNALALIGN_PROGRAMS)
+        paths += map(Path, filter(None, found))
     settings = mods, model, de_novo, learn, prior, engine, threshold, seed
     job = fingerprint(paths, "call", samples.sample, samples.control, *settings)
     with (

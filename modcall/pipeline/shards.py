@@ -52,7 +52,7 @@ class Shard:
                 size = int.from_bytes(file.read(), "little")
                 file.seek(-8 - size, 2)
                 return cls(path, *json.loads(file.read(size)))
-        except (OSError, ValueError):
+        except (OSError, ValueError, TypeError):
             return None
 
     def array(self, name: str, dtype: Any = np.uint8, *, shared: bool = False) -> NDArray[Any]:

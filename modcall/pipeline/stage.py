@@ -20,14 +20,27 @@ import numpy as np
 
 import modcall
 from modcall.errors import ModcallError, UsageError
-from modcall.files import cause_of, check_output, walk
-from modcall.reads.inputs import Inputs
+from modcall.files import atomic_output, cause_of, check_output, walk
+from modcall.pipeline.runner import OUTCOMES
+from modcall.pipeline.shards import Shard
+from modcall.reads.inputs import ALIGNMENT_ENDINGS, Inputs
 
 log = logging.getLogger(__name__)
 
 _PREFIX = ".modcall-partial-"
 _JOB, _RUNNING = "job", "running"
 _DYING_SECONDS = 10
+_FEW_BYTES = 100_000
+"""A stage with less than this, and no result for any read, holds only a list of a few reads."""
+
+_ALIGNMENT_INDEXES = (".bai", ".csi", ".crai")
+_COMPANIONS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((".fast5", ".pod5"), ()),
+    **dict.fromkeys((".slow5", ".blow5"), (".idx",)),
+    **dict.fromkeys(ALIGNMENT_ENDINGS, _ALIGNMENT_INDEXES),
+}
+_OTHER_COMPANIONS = (".fai", ".gzi", ".folds", *_ALIGNMENT_INDEXES)
+"""References, tables and alignments are recognised by their content, so may have any name."""
 
 
 class _Busy(UsageError):
@@ -50,13 +63,26 @@ class Stage:
 
 
 def fingerprint(paths: Iterable[Path], *settings: object) -> str:
-    """Changes when an input file, a file in an input folder, a setting or modcall itself does."""
+    """A digest that changes with a setting, with modcall itself, or with any file that is read.
+
+    Those are the files at `paths`, the files in any folders there, and their companions.
+    """
     digest = sha256(json.dumps(settings, default=_plain).encode())
     code = (path for path in walk(Path(modcall.__file__).parent) if path.suffix != ".pyc")
-    for path in chain(paths, code):
+    for path in chain(_with_companions(paths), code):
         for file in walk(path) if path.is_dir() else [path]:
             digest.update(ascii(_identity(file)).encode())
     return digest.hexdigest()
+
+
+def _with_companions(paths: Iterable[Path]) -> Iterator[Path]:
+    """Each input, and the places beside it where a reader looks for its index or its folds."""
+    for path in paths:
+        yield path
+        for ending in _COMPANIONS.get(path.suffix.lower(), _OTHER_COMPANIONS):
+            yield Path(f"{path}{ending}")
+            if ending in _ALIGNMENT_INDEXES:
+                yield path.with_suffix(ending)
 
 
 def _identity(file: Path) -> object:
@@ -121,13 +147,13 @@ def staged_files(
     with _claim(files[0], job) as stage:
         yield stage
         for number, file in reversed(list(enumerate(files))):
-            file.resolve().parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(stage.result(str(number)), file.resolve())
+            with atomic_output(file) as partial:  # A move to another disk may stop half way.
+                shutil.move(stage.result(str(number)), partial)
 
 
 def _check_free(files: Iterable[Path], force: bool, inputs: Sequence[Path]) -> None:
     for file in files:
-        check_output(file, force=force, inputs=inputs)
+        check_output(file, force=force, inputs=_with_companions(inputs))
 
 
 def _claim_default(stack: ExitStack, default: str, job: str) -> Stage:
@@ -153,7 +179,7 @@ def _job_in(stage: Path) -> str | None:
 
 @contextmanager
 def _claim(output: Path, job: str) -> Iterator[Stage]:
-    """The stage outlives only a stop from outside: SIGTERM, SIGHUP or SIGKILL."""
+    """Lock the stage of an output. Only success or Ctrl-C discards the work that it holds."""
     target = output.resolve()
     home = target if target.is_dir() else target.parent
     path = home / f"{_PREFIX}{os.fsdecode(os.fsencode(target.name)[:200])}"
@@ -163,15 +189,24 @@ def _claim(output: Path, job: str) -> Iterator[Stage]:
             # Workers inherit only the second lock. Those of a killed run drop it within moments.
             _lock(fcntl.lockf, running, output, 0)
             _lock(fcntl.flock, lock, output, _DYING_SECONDS)
-            is_stopped = False
+            is_kept = True
             try:
                 _resume_or_clear(path, lock, job)
                 yield Stage(output, path)
-            except SystemExit:
-                is_stopped = True
+                is_kept = False
+            except KeyboardInterrupt:
+                is_kept = False
+                raise
+            except Exception:
+                if is_kept := _holds_work(path):
+                    log.info(
+                        "The work so far is kept in %s. The same command goes on from there; "
+                        "delete that folder to start afresh",
+                        path,
+                    )
                 raise
             finally:
-                if not is_stopped:
+                if not is_kept:
                     (path / _JOB).unlink(missing_ok=True)  # Half a stage must never be resumed.
                     shutil.rmtree(path, ignore_errors=True)
         with suppress(OSError):  # On NFS, open files keep their folder alive.
@@ -183,6 +218,14 @@ def _claim(output: Path, job: str) -> Iterator[Stage]:
             f"cannot {what}: {cause_of(error)}; "
             "check the space and permissions there, and run again"
         ) from error
+
+
+def _holds_work(stage: Path) -> bool:
+    """Whether there is more in a stage than what a new run would make again in moments."""
+    files = [path for path in stage.rglob("*") if path.is_file() and not path.is_symlink()]
+    if sum(map(os.path.getsize, files)) > _FEW_BYTES:
+        return True
+    return any(shard.spans.keys() - {OUTCOMES} for shard in filter(None, map(Shard.find, files)))
 
 
 def _make_own(path: Path, output: Path) -> None:
@@ -237,10 +280,13 @@ def _publish(stage: Stage, names: Sequence[str]) -> None:
     folder = stage.output.resolve()
     target = folder if folder.is_dir() else stage.folder("finished")
     (target / names[-1]).unlink(missing_ok=True)
-    for name in names:
-        if stage.result(name).exists():
-            stage.result(name).replace(target / name)
-        else:
-            (target / name).unlink(missing_ok=True)
-    if target != folder:
-        target.rename(folder)
+    with ExitStack() as undo:  # If this fails, the next attempt needs every result again.
+        for name in names:
+            if stage.result(name).exists():
+                stage.result(name).replace(target / name)
+                undo.callback((target / name).replace, stage.result(name))
+            else:
+                (target / name).unlink(missing_ok=True)
+        if target != folder:
+            target.rename(folder)
+        undo.pop_all()
