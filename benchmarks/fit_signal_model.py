@@ -1,59 +1,35 @@
-"""Fit the native engine's signal models, using no label and no measured modification.
+"""Fit the constants of the native engine's signal models, using no label and no modification.
 
     MODCALL_DATA=... python benchmarks/fit_signal_model.py r9.4 [--rate 4000] [--steps ...]
 
-It starts from the stored model and rewrites it. The steps:
+It starts from the stored model and rewrites it. It reads the runs that `modcall fit-context`
+trained the context model on, which `benchmarks/context` lists. The steps:
 
 tracking  Align as much of each read as closely as possible, and none of a reversed reference.
-context   Regress the level, variance, noise and dwell of k-mers on the 3-mers around them.
-blur      Choose how much neighbouring levels show, by the same loss as `scoring`.
 scoring   Make up modifications (decoys) at plain bases, shift the expected levels so that half of
           the sites seem to hold them, and minimise the log loss of telling which.
 """
 
 import argparse
 from dataclasses import replace
-from itertools import product
+from pathlib import Path
 
 import numpy as np
-import scipy.sparse
+from drawn_reads import load
 from numpy.lib.stride_tricks import sliding_window_view
 from real_data import real_data
 
 from modcall.chemistry.modifications import Modification
-from modcall.chemistry.motifs import parse_motif
-from modcall.chemistry.pores import get_chemistry
+from modcall.chemistry.pores import CHEMISTRIES, get_chemistry
+from modcall.engines.fitting import load_runs
 from modcall.engines.native import NativeEngine, signal_models, store_signal_model
 from modcall.errors import ReadSkipped
-from modcall.reads.inputs import Inputs
 from modcall.reads.read import Candidates
-from modcall.reads.readset import ReadSet
 from modcall.tables.bundled import canonical_table
 from modcall.tables.table import Shifts, all_kmers
 
-BACTERIAL = ("CCWGG:1", "GATC:1")
-SAMPLES = {
-    # Signal, reference, and the motifs to stay away from. Both R9 runs stay away from CpGs, so
-    # that nothing is fitted at the sites which tell them apart.
-    ("r9", 4000): [
-        ("r9_ecoli_controls/pcr.pod5", "ecoli_k12.fa", ["CG:0"]),
-        ("r9_ecoli_controls/sssi.pod5", "ecoli_k12.fa", ["CG:0"]),
-    ],
-    ("r9.4", 4000): [
-        ("r94_ecoli/amplified.pod5", "ecoli_k12.fa", []),
-        ("r94_na12878/na12878.pod5", "r94_na12878/ref.fa", ["CG:0"]),
-    ],
-    ("r10.4.1", 4000): [("r10_human_wga/wga.blow5", "r10_human_wga/reference.fa", [])],
-    ("r10.4.1", 5000): [("r10_5khz_zymo/native.pod5", "r10_5khz_zymo/reference.fa", BACTERIAL)],
-    ("rna002", 3012): [
-        ("rna001_curlcake_m6a/unmod.pod5", "rna001_curlcake_m6a/reference.fa", []),
-        ("rna002_eligos_m7g/unmod.pod5", "rna002_eligos_m7g/reference.fa", []),
-    ],
-    ("rna004", 4000): [("rna004_betagal/ivt.pod5", "rna004_betagal/reference.fa", [])],
-}
-SHORT_READS = {
-    ("rna004", 4000): [("rna004_yeast_trna/native.pod5", "rna004_yeast_trna/reference.fa", [])]
-}
+PLANS = Path(__file__).with_name("context")
+SHORT_READS = {"rna004": ("rna004_yeast_trna/native.pod5", "rna004_yeast_trna/reference.fa")}
 """Modified, and so used only for tracking."""
 BASES = {"dna": 120_000, "rna": 50_000}
 """That a trial of the parameters is judged on."""
@@ -71,18 +47,23 @@ UNCERTAINTY_BY_BASE = {"T": 0.1, "G": 0.6, "A": 0.95}
 """The share of each decoy's shifts that its table does not know."""
 
 
-def load_reads(samples):
+def load_reads(chemistry, rate):
     """Each read with a mask of its bases that lie away from the motifs."""
-    data, pairs = real_data(*(signal for signal, _, _ in samples)), []
-    for signal, reference, motifs in samples:
-        files = {"bam": (data / signal).with_suffix(".bam"), "reference": data / reference}
-        with ReadSet(Inputs(reads=data / signal, **files), threads=1) as reads:
-            for read, _ in reads.iterate(reads.targets(())):
-                found = sum((parse_motif(m).find(read.bases) for m in motifs), 0 * read.bases)
-                pairs.append(
-                    (read, np.convolve(found, np.ones(2 * reads.chemistry.k - 1), "same") == 0)
-                )
+    plan = PLANS / f"{'r9' if chemistry.name == 'r9.4' else chemistry.name}.toml"
+    pairs = []
+    for run in load_runs(plan, real_data()):
+        for read, sites in run.reads if run.model == (chemistry, rate) else ():
+            found = np.bincount(sites.index, minlength=len(read.bases))
+            pairs.append((read, np.convolve(found, np.ones(2 * chemistry.k - 1), "same") == 0))
     return pairs
+
+
+def load_short_reads(chemistry):
+    if chemistry.name not in SHORT_READS:
+        return []
+    signal, reference = (real_data(name) / name for name in SHORT_READS[chemistry.name])
+    reads = load(reads=signal, bam=signal.with_suffix(".bam"), reference=reference)
+    return [(read, np.ones(len(read.bases), bool)) for read in reads]
 
 
 def cut(pairs, size):
@@ -163,102 +144,6 @@ def fit_tracking(table, model, pairs, rounds, rng):
     return minimise(loss, model, [("tracking", name) for name in TRACKING], rounds // 3, rng)
 
 
-def by_position(table, model, pairs):
-    """For each k-mer of the reference: its 3-mers, standardised level and steps, reads, residuals.
-
-    The residuals are the means and variances of level, relative variance, log noise and log dwell.
-    """
-    k, span, chemistry = table.k, model.context.shape[1], table.chemistry
-    order = slice(None, None, -1 if chemistry.molecule == "rna" else 1)
-    keys, codes, levels, values = [], [], [], []
-    for found, free in alignments(NativeEngine(table, model), pairs):
-        bases, count = found.read.bases[order] & 3, len(found.mean)
-        threes = sliding_window_view(bases, 3) @ [16, 4, 1]
-        threes = np.pad(threes, (span // 2 + 1 - k // 2, span), constant_values=64)
-        level, noise, dwell = found.residuals
-        z = (level / found.model_sd).clip(-4, 4)
-        kept = (np.isfinite(z) & free[chemistry.centre :][:count])[order]
-        squares = z**2 / np.nanmean(z**2) - 1
-        values.append(np.stack([z * found.model_sd, squares, noise, dwell], 1)[order][kept])
-        codes.append(sliding_window_view(threes, span)[:count][kept])
-        level = table.lookup(found.kmers & 3).level
-        steps = -np.diff(level, prepend=level[0]), np.diff(level, append=level[-1])
-        standardised = (level - table.canonical.level.mean()) / chemistry.level_sd
-        levels.append(np.stack([standardised, *steps], 1)[order][kept])
-        strand = hash((found.read.contig, found.read.is_reverse)) >> 34 << 32
-        keys.append(strand + found.position[order][kept])
-    keys, codes, levels, values = map(np.concatenate, (keys, codes, levels, values))
-    _, first, group, reads = np.unique(keys, True, True, True)
-    mean = np.stack([np.bincount(group, column) for column in values.T], 1) / reads[:, None]
-    private = ((values - mean[group]) ** 2).sum(axis=0) / max(len(group) - len(reads), 1)
-    return codes[first], levels[first], reads, mean, values.var(axis=0), private
-
-
-def fit_context(table, model, pairs):
-    """Ridge regression on single bases and 3-mers, with a prior variance for each offset."""
-    span = model.context.shape[1]
-    # A 3-mer's effect is its own weight plus that of its last base.
-    to_context = np.hstack([np.eye(65, 64), np.vstack([np.tile(np.eye(4), (16, 1)), np.zeros(4)])])
-    to_context = scipy.sparse.block_diag([to_context] * span, format="csr")
-    group = np.append(
-        (2 * np.arange(span)[:, None] + (np.arange(68) >= 64)).ravel(), [2 * span] * 6
-    )
-    model = model._replace(
-        context=0 * model.context, by_level=0 * model.by_level, blur=0 * model.blur
-    )
-    weights = np.zeros((4, len(group)))
-    for _ in range(3):
-        codes, z, reads, mean, variance, private = by_position(table, model, pairs)
-        columns = (codes + 65 * np.arange(span)).ravel()
-        design = scipy.sparse.csr_matrix(
-            (np.ones(len(columns)), columns, np.arange(0, len(columns) + 1, span))
-        )
-        design.resize(len(codes), 65 * span)
-        design = scipy.sparse.hstack(
-            [design @ to_context, z[:, 1:], z[:, :1] ** [1, 2, 3, 0]], "csr"
-        )
-        for feature in range(4):
-            shared = 1 - private[feature] / variance[feature] if reads.mean() > 1.5 else 0.1
-            precision = 1 / (variance[feature] * (shared + (1 - shared) / reads))
-            normal = (design.T @ design.multiply(precision[:, None])).toarray()
-            target = design.T @ (precision * mean[:, feature]) + normal @ weights[feature]
-            prior = np.full(len(group), 1e-3 * variance[feature])
-            for _ in range(4):
-                prior[-6:] = [1, 1, *[1e-12] * 3, 1] if feature == 0 else [1e-12, 1e-12, 1, 1, 1, 1]
-                covariance = np.linalg.inv(normal + np.diag(1 / prior))
-                weights[feature] = covariance @ target
-                known = np.bincount(group, 1 - np.diag(covariance) / prior) + 0.5
-                prior = (np.bincount(group, weights[feature] ** 2) / known + 1e-12)[group]
-        weights[:, -1] = 0
-        context = (to_context @ weights[:, :-6].T).T.reshape(4, span, 65)
-        context[..., :64] -= context[..., :64].mean(axis=2, keepdims=True)
-        model = model._replace(
-            context=context.astype(np.float32),
-            by_level=weights[:, -4:-1].astype(np.float32),
-            blur=weights[0, -6:-4].astype(np.float32),
-        )
-    return model
-
-
-def fit_residuals(table, model, pairs):
-    _, _, reads, mean, variance, private = by_position(table, model, pairs)
-    offset, old = reads @ mean / reads.sum(), model.residuals
-    model = change(
-        model,
-        "residuals",
-        noise_sd=variance[2] ** 0.5,
-        dwell_sd=variance[3] ** 0.5,
-        noise_offset=old.noise_offset + 1.3 * offset[2],
-        dwell_offset=old.dwell_offset + offset[3],
-    )
-    if reads.mean() > 1.5:  # else no position was read twice, and the stored values stay
-        level, _, noise, dwell = 1 - private / variance
-        model = change(
-            model, "residuals", shared_level=level, shared_noise=noise, shared_dwell=dwell
-        )
-    return model
-
-
 def with_decoys(table, rng):
     """Shifts are largest where a base matters most, and alike among neighbouring k-mers."""
     k, levels = table.k, table.canonical.level.reshape((4,) * table.k)
@@ -332,19 +217,6 @@ def decoy_loss(table, model, pairs, rng):
     return loss
 
 
-def fit_blur(table, model, pairs, rng):
-    """Some of the blur that `fit_context` sees comes from cutting the signal at single points."""
-    loss = decoy_loss(table, model, pairs, rng)
-    grid = np.float32(list(product([-0.05, 0, 0.05, 0.1, 0.15], repeat=2)))[::2]
-    losses = [loss(model._replace(blur=blur)) for blur in grid]
-    a, b = grid.T
-    terms = np.linalg.lstsq(np.stack([a * a / 2, a * b, b * b / 2, a, b, a**0], 1), losses)[0]
-    best = np.linalg.solve([terms[:2], terms[1:3]], -terms[3:5]).astype(np.float32)
-    fitted = model._replace(blur=best.clip(-0.05, 0.2))
-    print(f"blur: {model.blur} to {fitted.blur}, loss {loss(model):.4f} to {loss(fitted):.4f}")
-    return min(model, fitted, key=loss)
-
-
 def fit_scoring(table, model, pairs, rounds, rng):
     parts = ("segmentation", "emission", "drift")
     names = [(part, name) for part in parts for name in getattr(model, part)._fields]
@@ -359,26 +231,22 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("chemistry", choices=sorted({name for name, _ in SAMPLES}))
+    parser.add_argument("chemistry", choices=CHEMISTRIES)
     parser.add_argument("--rate", type=int, help="in Hz; default: the chemistry's lowest")
     parser.add_argument("--rounds", type=int, default=60)
-    parser.add_argument("--steps", nargs="+", default=["context", "tracking", "blur", "scoring"])
+    parser.add_argument("--steps", nargs="+", default=["tracking", "scoring"])
     options = parser.parse_args()
     chemistry, rng = get_chemistry(options.chemistry), np.random.default_rng(0)
     rates = list(signal_models(chemistry))
     rate = options.rate or rates[0]
     table, model = canonical_table(chemistry), signal_models(chemistry)[rate]
-    pairs = load_reads(SAMPLES[chemistry.name, rate])
-    if "context" in options.steps:
-        model = fit_context(table, model, pairs)
+    pairs = load_reads(chemistry, rate)
     if "tracking" in options.steps:
-        short = load_reads(SHORT_READS.get((chemistry.name, rate), []))
+        short = load_short_reads(chemistry)
         model = fit_tracking(table, model, pairs + short, options.rounds, rng)
-    if "blur" in options.steps:
-        model = fit_blur(table, model, pairs, rng)
     if "scoring" in options.steps:
         model = fit_scoring(table, model, pairs, options.rounds, rng)
-    store_signal_model(chemistry, rate, fit_residuals(table, model, pairs))
+    store_signal_model(chemistry, rate, model)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,12 @@ from itertools import pairwise, product
 import numba
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
 from test_tables import random_table
 
 from modcall import simd
 from modcall.chemistry.pores import get_chemistry
 from modcall.engines.native import band, band_scores, events, scaling, segments, signal_models
 from modcall.engines.native import states as rows
-from modcall.engines.native.model import FLANK
 from modcall.engines.native.scaling import Calibration
 from modcall.simd import WIDTH, padded
 
@@ -112,28 +110,26 @@ def test_event_scores_follow_their_formulas():
 )
 def test_states_are_every_combination_of_alleles_with_the_tables_levels(chemistry, mods):
     random, table = np.random.default_rng(1), random_table(chemistry, *mods)
-    context = random.normal(size=MODEL.context.shape).astype(np.float32)
-    lookup = rows.flatten(table, MODEL._replace(context=context, blur=0 * MODEL.blur))
+    lookup = rows.flatten(table, MODEL)
     bases, k = random.integers(0, 4, 80).astype(np.uint8), table.k
     sites = np.flatnonzero(random.random(80) < 0.5)
     odds = random.uniform(0.5, 2, (80, table.letters)).astype(np.float32)
-    odds[:, :4], expected = 1, rows.expect_unmodified(bases, lookup)
+    context = random.normal(size=(81 - k, 4)).astype(np.float32)
+    odds[:, :4], expected = 1, rows.expect_unmodified(bases, lookup, context)
     states = rows.list_states(bases, sites, odds[sites], lookup, expected)
     parents = ["ACGT".index(mod.parent) for mod in table.modifications]
     alleles = [
         [base] + [4 + n for n, parent in enumerate(parents) if parent == base and i in sites]
         for i, base in enumerate(bases)
     ]
-    threes = np.append([64, 64], sliding_window_view(bases, 3) @ [16, 4, 1])
-    for i in range(FLANK, 80 - FLANK - k):
+    for i in range(81 - k):
         kmers = np.array(list(product(*alleles[i : i + k])), np.uint8)
         prior = odds[np.arange(i, i + k), kmers].prod(axis=1)
         known = table.lookup(kmers[:, ::-1] if "rna" in chemistry else kmers)
-        around = context[0, np.arange(2 * FLANK), threes[i + k // 2 - FLANK + 1 :][: 2 * FLANK]]
         listed = states.values[states.first[i] : states.first[i + 1]]
         shift = listed[:, rows.SHIFT]
         assert expected[rows.LEVEL, i] + shift == pytest.approx(
-            known.level + around.sum(), abs=1e-3
+            known.level + context[i, 0], abs=1e-3
         )
         assert listed[:, rows.PRIOR] == pytest.approx(prior, rel=1e-4)
         mean = np.average(shift, weights=prior)

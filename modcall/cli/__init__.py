@@ -32,6 +32,7 @@ COMMANDS = (
     "merge",
     "experiment",
     "explain",
+    "fit-context",
 )
 _SECONDS_TO_STOP = 10
 

@@ -1,14 +1,28 @@
 """modcall's own engine, a hidden Markov model (HMM). The modules in this package are private."""
 
+from modcall.engines.native.context import (
+    LAYERS,
+    LEVEL_TERMS,
+    WINDOW,
+    Context,
+    Network,
+    network_inputs,
+)
 from modcall.engines.native.engine import NativeEngine
 from modcall.engines.native.hmm import CoarseAlignment, Control
 from modcall.engines.native.model import SignalModel, signal_models, store_signal_model
 
 __all__ = [
+    "LAYERS",
+    "LEVEL_TERMS",
+    "WINDOW",
     "CoarseAlignment",
+    "Context",
     "Control",
     "NativeEngine",
+    "Network",
     "SignalModel",
+    "network_inputs",
     "signal_models",
     "store_signal_model",
 ]

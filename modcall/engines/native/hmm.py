@@ -12,6 +12,7 @@ from modcall.chemistry.bases import Codes
 from modcall.engines.native import features
 from modcall.engines.native import states as rows
 from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
+from modcall.engines.native.context import Context
 from modcall.engines.native.effects import add_effects, flatten_effects, span_of_effects
 from modcall.engines.native.events import Trace, running_sums, sample_noise
 from modcall.engines.native.forward_backward import Fit, fit_tiles
@@ -72,6 +73,7 @@ class Hmm:
         self.model = model
         self._control, self._letters = control, table.letters
         self._lookup = flatten(table, self.model)
+        self._context = Context(model.context, table.chemistry)
         self._typical_variance = float(table.canonical.spread.mean()) ** 2
         self._is_rna = table.chemistry.molecule == "rna"
         self._order = slice(None, None, -1 if self._is_rna else 1)
@@ -147,7 +149,7 @@ class Hmm:
         control = self._control(read)[:, order] if self._control else None
         raw = _plain(read.signal.raw, np.int16)
         trace, model = running_sums(raw), self.model.tracking
-        expected, states, odds = self._expect(basecall.reference, sites, odds, control)
+        expected, states, odds = self._expect(read, basecall.reference, sites, odds, control)
         kmers, guide = len(states.first) - 1, self._guide(read, raw, basecall, scale)
         coarse = align_coarsely(trace, expected, kmers, self._typical_variance, guide, model)
         aligned = CoarseAlignment(read, basecall, sites, wanted, control, coarse)
@@ -156,7 +158,7 @@ class Hmm:
 
     def _resume(self, aligned: CoarseAlignment, odds: Singles | None) -> _Problem:
         bases, sites = aligned.basecall.reference, aligned.sites
-        expected, states, odds = self._expect(bases, sites, odds, aligned.control)
+        expected, states, odds = self._expect(aligned.read, bases, sites, odds, aligned.control)
         trace = running_sums(_plain(aligned.read.signal.raw, np.int16))
         adjust(expected, aligned.coarse.kmers, aligned.coarse.calibration)
         return _Problem(aligned, trace, expected, states, odds)
@@ -181,9 +183,15 @@ class Hmm:
         )
 
     def _expect(
-        self, bases: Codes, sites: Integers, odds: Singles | None, control: Singles | None
+        self,
+        read: Read,
+        bases: Codes,
+        sites: Integers,
+        odds: Singles | None,
+        control: Singles | None,
     ) -> tuple[Singles, States, Singles]:
-        expected = expect_unmodified(bases, self._lookup)
+        context = self._context.predict(read.bases, read.positions, read.is_reverse)
+        expected = expect_unmodified(bases, self._lookup, _plain(context[self._order], np.float32))
         if control is not None:
             known = expected[:, : control.shape[1]]
             known[[rows.LEVEL, rows.NOISE, rows.DWELL]] += control[:3]

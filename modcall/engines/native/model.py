@@ -1,6 +1,8 @@
 """How a chemistry's signal behaves, beyond what a k-mer table says.
 
-The numbers live in `data/`, and `benchmarks/fit_signal_model.py` fits them.
+Each model is two files in `data/`: its constants with a record of what it was fitted on, and the
+weights of its context model. `modcall fit-context` fits the weights and `Residuals`, and
+`benchmarks/fit_signal_model.py` the other constants.
 """
 
 import json
@@ -9,12 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from modcall.chemistry.pores import Chemistry
-
-FLANK = 16
-"""The bases that affect a k-mer lie within this many of its middle."""
+from modcall.engines.native.context import Network
+from modcall.files import atomic_output
 
 _DATA = Path(__file__).with_name("data")
 
@@ -171,14 +171,9 @@ class SignalModel(NamedTuple):
     drift: Drift
     variants: Variants
     residuals: Residuals
-    context: NDArray[np.float32]
-    """`context[feature, j, code]` is what a 3-mer adds to a k-mer's level, log variance, log noise
-    and log dwell if it ends `j - FLANK + 1` bases after the k-mer's middle base, in pore order.
-    Code 64 stands for no 3-mer."""
-    by_level: NDArray[np.float32]
-    """For the same four, the coefficients of the standardised level, its square and its cube."""
-    blur: NDArray[np.float32]
-    """The share of the steps to the k-mers on its 5' and 3' sides that shows in a k-mer's level."""
+    context: Network
+    fitted_on: tuple[str, ...]
+    """The reads that the context model was fitted on, with their sources."""
 
 
 PARTS = dict(
@@ -193,13 +188,14 @@ PARTS = dict(
 @cache
 def signal_models(chemistry: Chemistry) -> dict[int, SignalModel]:
     """By the sample rate, in Hz, of the reads that each was fitted on."""
-    entries = json.loads((_DATA / "signal_models.json").read_text())[chemistry.name]
     models = {}
-    for rate, entry in entries.items():
-        with np.load(_DATA / f"{chemistry.name}_{rate}.npz") as packed:
-            arrays = {name: array.astype(np.float32) for name, array in packed.items()}
+    for path in sorted(_DATA.glob(f"{chemistry.name}_*.json")):
+        entry = json.loads(path.read_text())
+        with np.load(path.with_suffix(".npz")) as layers:
+            context = Network(**layers)
         parts = {name: as_part(name, entry[name]) for name in PARTS}
-        models[int(rate)] = SignalModel(**parts, **arrays)
+        rate = int(path.stem.rpartition("_")[2])
+        models[rate] = SignalModel(**parts, context=context, fitted_on=tuple(entry["fitted_on"]))
     return models
 
 
@@ -224,19 +220,16 @@ def as_part(name: str, values: dict[str, float]) -> Any:
     return PARTS[name](**{field: kind(value) for field, value in values.items()})
 
 
-def store_signal_model(chemistry: Chemistry, rate: int, model: SignalModel) -> None:
-    path = _DATA / "signal_models.json"
-    entry = {
+def store_signal_model(
+    chemistry: Chemistry, rate: int, model: SignalModel, folder: Path = _DATA
+) -> None:
+    """Write the two files of a model; by default, in place of the bundled ones."""
+    entry = {"fitted_on": model.fitted_on} | {
         name: {field: float(f"{x:.4g}") for field, x in getattr(model, name)._asdict().items()}
         for name in PARTS
     }
-    stored = json.loads(path.read_text())
-    stored[chemistry.name][str(rate)] = entry
-    path.write_text(json.dumps(stored, indent=1) + "\n")
-    np.savez_compressed(
-        _DATA / f"{chemistry.name}_{rate}.npz",
-        context=model.context.astype(np.float16),
-        by_level=model.by_level,
-        blur=model.blur,
-    )
+    with atomic_output(folder / f"{chemistry.name}_{rate}.npz") as scratch:
+        np.savez(scratch, **model.context._asdict())
+    with atomic_output(folder / f"{chemistry.name}_{rate}.json") as scratch:
+        scratch.write_text(json.dumps(entry, indent=1) + "\n")
     signal_models.cache_clear()

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
-from modcall.engines.native.model import FLANK, SignalModel
+from modcall.engines.native.model import SignalModel
 from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined
-from modcall.simd import WIDTH, Vector, exp2, fill, first_lane, load, padded, shift_down, store
+from modcall.simd import LN2, WIDTH, exp2, load, padded, store
 from modcall.tables.table import KmerTable, parent_codes
 
 MOST_STATES = 1024
@@ -35,8 +35,6 @@ class Lookup(NamedTuple):
 
     canonical: Singles
     """For each canonical k-mer in pore order: `LEVEL`, log2 of `VARIANCE`, `NOISE`, `DWELL`."""
-    context: Singles
-    """For each 3-mer and each of those four, what it adds to the k-mers around it."""
     shifts: Singles
     """The rows of all windows: level, spread as a share of the usual one, and variance."""
     windows: Integers
@@ -61,18 +59,16 @@ class States(NamedTuple):
 
 def flatten(table: KmerTable, model: SignalModel) -> Lookup:
     k, letters, is_rna = table.k, table.letters, table.chemistry.molecule == "rna"
-    known, chemistry, emission = table.canonical, table.chemistry, model.emission
-    level, spread = known.level.astype(np.float32), known.spread.astype(np.float32)
-    usual, noise = spread.mean(), table.noise_mean.astype(np.float32)
+    known, emission = table.canonical, model.emission
+    spread, noise = known.spread.astype(np.float32), table.noise_mean.astype(np.float32)
+    usual = spread.mean()
     variance = (emission.spread * spread) ** 2 + (emission.common_spread * usual) ** 2
-    z = (level - level.mean()) / np.float32(chemistry.level_sd)
-    curves = [z * (a + z * (b + z * c)) for a, b, c in model.by_level]
     canonical = np.empty((4**k, 4), np.float32)
     columns = (
-        _blurred(level, model.blur),
-        np.log2(variance * np.exp(curves[VARIANCE]) + known.uncertainty.astype(np.float32) ** 2),
-        np.log(noise / noise.mean()) + curves[NOISE],
-        curves[DWELL] + (0 if table.log_dwell is None else table.log_dwell),
+        known.level,
+        np.log2(variance + known.uncertainty.astype(np.float32) ** 2),
+        np.log(noise / noise.mean()),
+        np.zeros(4**k, np.float32) if table.log_dwell is None else table.log_dwell,
     )
     for number, column in enumerate(columns):
         canonical[:, number] = column.reshape((4,) * k).T.ravel() if is_rna else column
@@ -85,25 +81,14 @@ def flatten(table: KmerTable, model: SignalModel) -> Lookup:
         row, bit = row + len(window.level), bit + bits
     shifts = [np.stack([w.level, w.spread / usual, w.uncertainty**2], 1) for w in table.shifts]
     is_allele = parent_codes(table.modifications) == np.arange(4)[:, None]
-    context = model.context.transpose(2, 0, 1)[..., ::-1] * np.c_[[1, 1 / np.log(2), 1, 1]]
     return Lookup(
         canonical=canonical,
-        context=np.ascontiguousarray(context, np.float32),
         shifts=np.concatenate([np.zeros((0, 3)), *shifts]).astype(np.float32),
         windows=np.array(windows, np.int64).reshape(-1, 3),
         key_values=key_values[::-1].copy() if is_rna else key_values,
         alleles=np.argsort(~is_allele, axis=1, kind="stable"),
         allele_count=is_allele.sum(axis=1),
     )
-
-
-def _blurred(level: Singles, blur: Singles) -> Singles:
-    """Each level moved towards the mean of its neighbours', on the same scale as before."""
-    mean = level.mean()
-    level = level - mean
-    before, after = level.reshape(4, -1).mean(axis=0), sum(level[n::4] for n in range(4)) / 4
-    moved = (1 - blur.sum()) * level + blur[0] * before.repeat(4) + blur[1] * np.tile(after, 4)
-    return mean + moved * (level @ level / (moved @ level))
 
 
 def decode_keys(keys: Integers, table: KmerTable, lookup: Lookup) -> Integers:
@@ -114,48 +99,29 @@ def decode_keys(keys: Integers, table: KmerTable, lookup: Lookup) -> Integers:
     return rows
 
 
-def expect_unmodified(bases: Codes, lookup: Lookup) -> Singles:
-    """The rows up to `CONTEXT`; `list_states` fills the others."""
-    kmers = len(bases) - len(lookup.key_values) + 1
-    expected = np.empty((7, padded(kmers)), np.float32)
-    _expect(bases, len(lookup.key_values), lookup.canonical, lookup.context, expected)
+def expect_unmodified(bases: Codes, lookup: Lookup, context: Singles) -> Singles:
+    """The rows up to `CONTEXT`, given the context model's prediction for each k-mer.
+
+    `list_states` fills the other rows.
+    """
+    expected = np.empty((7, padded(len(context))), np.float32)
+    _expect(bases, len(lookup.key_values), lookup.canonical, context, expected)
     return expected
-
-
-@inlined
-def _push(low: Vector, high: Vector, effects: Singles, at: int) -> tuple[Vector, Vector]:
-    """Move the sums for the next `2 × FLANK` k-mers on by one, and add a 3-mer's effects."""
-    low, high = shift_down(low, high), shift_down(high, 0)
-    return low + load(effects, at), high + load(effects, at + WIDTH)
 
 
 @hot_kernel
 def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected: Singles) -> None:
     kmers, row = len(bases) - k + 1, expected.shape[1]
-    a = b = c = d = e = f = g = h = fill(0)
-    three = 0
-    # Effect j is of the 3-mer whose last base lies `j - FLANK + 1` after the k-mer's middle base.
-    for i in range(kmers + k // 2 + FLANK):
-        if i < len(bases):
-            three = (three * 4 + (bases[i] & 3)) & 63
-        at = (three if 2 <= i < len(bases) else 64) * 8 * WIDTH
-        a, b = _push(a, b, context, at)
-        c, d = _push(c, d, context, at + 2 * WIDTH)
-        e, f = _push(e, f, context, at + 4 * WIDTH)
-        g, h = _push(g, h, context, at + 6 * WIDTH)
-        done = np.uint64(max(i - k // 2 - FLANK, 0))
-        expected[CONTEXT, done], expected[VARIANCE, done] = first_lane(a), first_lane(c)
-        expected[NOISE, done], expected[DWELL, done] = first_lane(e), first_lane(g)
     code, ambiguous = 0, -k
     for i in range(len(bases)):
         code = (code * 4 + (bases[i] & 3)) & (len(canonical) - 1)
         ambiguous = i if bases[i] > 3 else ambiguous
         if i >= k - 1:
             done, own = np.uint64(i - k + 1), np.uint64(code)
-            expected[LEVEL, done] = canonical[own, LEVEL] + expected[CONTEXT, done]
-            expected[NOISE, done] += canonical[own, NOISE]
-            expected[DWELL, done] += canonical[own, DWELL]
-            expected[VARIANCE, done] += canonical[own, VARIANCE]
+            expected[CONTEXT, done] = context[done, LEVEL]
+            for field in (LEVEL, NOISE, DWELL):
+                expected[field, done] = canonical[own, field] + context[done, field]
+            expected[VARIANCE, done] = canonical[own, VARIANCE] + context[done, VARIANCE] / LN2
             if ambiguous > i - k:
                 expected[VARIANCE, done] = 15
     for i in range(kmers, row):

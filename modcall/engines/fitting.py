@@ -1,0 +1,195 @@
+"""`fit-context`: from unmodified reads to the context models of their chemistries."""
+
+import logging
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from modcall.chemistry.motifs import parse_motif
+from modcall.chemistry.pores import Chemistry
+from modcall.engines.native import (
+    LEVEL_TERMS,
+    WINDOW,
+    Context,
+    NativeEngine,
+    Network,
+    SignalModel,
+    network_inputs,
+    signal_models,
+    store_signal_model,
+)
+from modcall.engines.positions import DWELL, LEVEL, NOISE, VARIANCE, Positions, sites_of
+from modcall.errors import ModcallError, UsageError
+from modcall.files import check_output, open_text
+from modcall.reads.inputs import Inputs
+from modcall.reads.read import Candidates, Read
+from modcall.reads.readset import ReadSet
+from modcall.reads.samples import draw_reads
+from modcall.tables.bundled import canonical_table
+
+if TYPE_CHECKING:
+    from modcall.engines.training import Examples
+
+log = logging.getLogger(__name__)
+
+_ROUNDS = 3
+_MOST_READS, _MOST_SAMPLES = 20_000, 20_000_000  # of each run
+_LEAST_POSITIONS = 1000
+_BLOCK, _FOLDS = 100, 6  # one block of positions in six is held out, to choose the weight decay
+_NOISE_SHRINKAGE = 1.3  # a noise residual is shrunk by about this factor when it is measured
+_TEXTS, _LISTS = ("reads", "bam", "reference", "source"), ("motifs", "regions")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The reads of one run, each with the sites at which it may be modified."""
+
+    source: str
+    model: tuple[Chemistry, int]
+    """The chemistry and sample rate of the bundled model that its reads are given."""
+    reads: list[tuple[Read, Candidates]]
+
+
+def fit_context(
+    plan: Path, output: Path, *, data: Path | None = None, seed: int = 0, force: bool = False
+) -> None:
+    """Do what `modcall fit-context` does.
+
+    Each round aligns the reads with the last round's networks, and trains new ones from scratch.
+    The first round starts without any, so the result owes nothing to the bundled weights.
+    """
+    runs = load_runs(plan, data or plan.parent, seed)
+    keys = list(dict.fromkeys(run.model for run in runs))
+    output.mkdir(parents=True, exist_ok=True)
+    for chemistry, rate in keys:
+        for ending in ("json", "npz"):
+            check_output(output / f"{chemistry.name}_{rate}.{ending}", force=force, inputs=[plan])
+    models = {
+        key: signal_models(key[0])[key[1]]._replace(
+            context=Network.without_effect(),
+            fitted_on=tuple(run.source for run in runs),
+        )
+        for key in keys
+    }
+    from modcall.engines.training import Examples, choose_decay, train
+
+    decay = None
+    for number in range(1, _ROUNDS + 1):
+        parts = [_examples(run, models[run.model], keys.index(run.model)) for run in runs]
+        examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
+        count = len(examples.model)
+        if count < _LEAST_POSITIONS:
+            raise ModcallError(
+                f"the runs of {plan} cover only {count:,} positions away from their motifs; "
+                f"give reads that cover at least {_LEAST_POSITIONS:,}"
+            )
+        log.info("Round %d of %d: %s positions", number, _ROUNDS, f"{count:,}")
+        decay = decay or choose_decay(examples, np.arange(count) // _BLOCK % _FOLDS == 0, seed)
+        for key, network in zip(keys, train(examples, decay, seed), strict=True):
+            network.last[:, :LEVEL_TERMS] *= _level_unit(key[0])
+            models[key] = models[key]._replace(context=network)
+    for key, model in models.items():
+        measured = [_measure(run, model) for run in runs if run.model == key]
+        store_signal_model(*key, _with_residuals(model, measured), output)
+        log.info("Wrote %s_%d.json and .npz", output / key[0].name, key[1])
+
+
+def load_runs(plan: Path, data: Path, seed: int = 0) -> list[Run]:
+    """A bounded draw of the reads of each run that a TOML file lists, with paths under `data`."""
+    return [_load_run(entry, data, seed) for entry in _read_plan(plan)]
+
+
+def _read_plan(path: Path) -> list[dict[str, Any]]:
+    try:
+        with open_text(path) as text:
+            runs = tomllib.loads(text.read()).get("run")
+    except tomllib.TOMLDecodeError as error:
+        raise ModcallError(f"{path} is not valid TOML: {error}") from None
+
+    def is_valid(run: Any) -> bool:
+        if not (isinstance(run, dict) and set(_TEXTS) <= set(run) <= {*_TEXTS, *_LISTS}):
+            return False
+        lists = [[run[key] for key in _TEXTS], *(run.get(key, []) for key in _LISTS)]
+        return all(isinstance(one, list) and all(isinstance(x, str) for x in one) for one in lists)
+
+    if not (runs and isinstance(runs, list) and all(map(is_valid, runs))):
+        raise UsageError(
+            f"{path} must have a [[run]] table for each run, with the strings {', '.join(_TEXTS)}; "
+            f"its only other keys are the lists of strings {' and '.join(_LISTS)}"
+        )
+    return runs
+
+
+def _load_run(entry: dict[str, Any], folder: Path, seed: int) -> Run:
+    motifs = [parse_motif(text) for text in entry.get("motifs", ())]
+    files = {name: folder / entry[name] for name in ("reads", "bam", "reference")}
+    with ReadSet(Inputs(**files, regions=entry.get("regions")), threads=1) as opened:
+        drawn = draw_reads(
+            opened, opened.targets(()), _MOST_READS, seed, most_samples=_MOST_SAMPLES
+        )
+        chemistry, actual = opened.chemistry, drawn[0][0].signal.sample_rate
+    rate = min(signal_models(chemistry), key=lambda rate: abs(rate - actual))
+    away = f", away from {' and '.join(map(str, motifs))}" if motifs else ""
+    source = f"{entry['reads']}: {len(drawn)} {chemistry.name} reads{away}; {entry['source']}"
+    return Run(source, (chemistry, rate), [(read, sites_of(read, motifs)) for read, _ in drawn])
+
+
+def _measure(run: Run, model: SignalModel) -> Positions:
+    positions = Positions.measure(NativeEngine(canonical_table(run.model[0]), model), run.reads)
+    if positions is None:
+        raise ModcallError(
+            f"no k-mer could be measured in {run.source}\n  check that its signal and alignments "
+            "are of one run, and that its motifs leave some k-mers free"
+        )
+    return positions
+
+
+def _level_unit(chemistry: Chemistry) -> float:
+    """In pA: about the SD of one read's level."""
+    return 1.5 * float(canonical_table(chemistry).canonical.spread.mean())
+
+
+def _examples(run: Run, model: SignalModel, number: int) -> "Examples":
+    """The targets are what the present network predicts, plus the residuals that it leaves."""
+    from modcall.engines.training import Examples
+
+    positions, chemistry = _measure(run, model), run.model[0]
+    inputs = network_inputs(positions.bases, chemistry, positions.kmers)
+    predicted = Context(model.context, chemistry).predict(positions.bases)[positions.kmers]
+    targets = predicted + positions.residuals
+    targets[:, VARIANCE] = positions.residuals[:, VARIANCE] * np.exp(predicted[:, VARIANCE])
+    targets[:, VARIANCE] /= np.exp(predicted[:, VARIANCE].mean())
+    targets[:, [NOISE, DWELL]] -= targets[:, [NOISE, DWELL]].mean(axis=0)
+    # Each read is scaled to the table, so a common shift or stretch of the levels means nothing.
+    level, table_level = positions.residuals[:, LEVEL] + positions.context, inputs[:, 4 * WINDOW]
+    level -= np.polyval(np.polyfit(table_level, level, 1), table_level)
+    targets[:, LEVEL] = level / _level_unit(chemistry)
+    weights = np.tile(1 / positions.variance, (len(targets), 1))
+    weights[:, LEVEL] *= _level_unit(chemistry) ** 2
+    weights[:, LEVEL] *= (positions.level_sd.mean() / positions.level_sd) ** 2
+    weights *= positions.weights(model.residuals.shared_level)[:, None]
+    own = np.full(len(targets), number, np.int32)
+    return Examples(inputs, targets.astype(np.float32), weights.astype(np.float32), own)
+
+
+def _with_residuals(model: SignalModel, runs: Sequence[Positions]) -> SignalModel:
+    """The model with the SDs and offsets of noise and dwell that these reads show.
+
+    The shared fractions stay as they are: at the positions that a network was fitted on, they are
+    smaller than in any other run.
+    """
+    counts, old = [run.reads.sum() for run in runs], model.residuals
+    variance = np.average([run.variance for run in runs], axis=0, weights=counts)
+    offset = sum(run.reads @ run.residuals for run in runs) / np.sum(counts)
+    return model._replace(
+        residuals=old._replace(
+            noise_sd=variance[NOISE] ** 0.5,
+            dwell_sd=variance[DWELL] ** 0.5,
+            noise_offset=old.noise_offset + _NOISE_SHRINKAGE * offset[NOISE],
+            dwell_offset=old.dwell_offset + offset[DWELL],
+        )
+    )
