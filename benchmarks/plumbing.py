@@ -1,8 +1,10 @@
 """The cost of everything in `call` but the engine and the outputs, with a job that does nothing.
 
     python benchmarks/plumbing.py [SAMPLE...] [--megabases 40] [--short-reads 1000000]
+    python benchmarks/plumbing.py --bam
 
 Real reads from $MODCALL_DATA are repeated under new ids. A million tRNA reads take 15 GB of disk.
+`--bam` instead times the compression of `calls.bam` against pysam's, beside a default run.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import resource
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 SAMPLES = {
@@ -93,6 +96,39 @@ def report(name, run, mod, motif):
     )
 
 
+def report_bam(name, run, mod, motif):
+    """Copies of a read lie side by side in the run, so they are shuffled to compress as others."""
+    import random
+
+    import pysam
+
+    from modcall.formats.bam_pieces import records_piece
+
+    cost = run.call("--mod", mod, "--motif", motif).cpu
+    with pysam.AlignmentFile(run.folder / "calls/calls.bam") as bam:
+        header, records = bam.header, list(bam)
+    random.Random(0).shuffle(records)
+
+    def with_pysam():
+        options = {"header": header, "format_options": ["level=1"]}
+        with pysam.AlignmentFile(run.folder / "pysam.bam", "wb", **options) as bam:
+            for record in records:
+                bam.write(record)
+
+    def with_pieces():
+        for start in range(0, len(records), 300):
+            records_piece(header, records[start : start + 300])
+
+    theirs, ours = (
+        min(timeit.repeat(write, timer=time.process_time, repeat=3, number=1))
+        for write in (with_pysam, with_pieces)
+    )
+    print(
+        f"{name}: a run of {run.bases / 1e6:.0f} Mb takes {cost:.2f} CPU s; its BAM {ours:.2f}, "
+        f"or {theirs:.2f} with pysam. That saves {(theirs - ours) / cost:.0%} of the run"
+    )
+
+
 def main():
     from real_data import has_data, real_data
     from runs import repeat
@@ -101,18 +137,24 @@ def main():
     parser.add_argument("samples", nargs="*", metavar="SAMPLE", help=", ".join(SAMPLES))
     parser.add_argument("--megabases", type=float, default=40)
     parser.add_argument("--short-reads", type=int, default=1_000_000)
+    parser.add_argument("--bam", action="store_true")
     options, data = parser.parse_args(), real_data()
-    print("Times are CPU seconds, and the parent's is without start-up")
-    print(f"{'':12}Mb  ns/base  us/read start-up  listing   parent  shards    MB   draw  in part")
+    if not options.bam:
+        print("Times are CPU seconds, and the parent's is without start-up")
+        print(
+            " " * 11,
+            "Mb  ns/base  us/read start-up  listing   parent  shards    MB   draw  in part",
+        )
     for name in options.samples or SAMPLES:
         stem, reference, mod, motif = SAMPLES[name]
         if not has_data(name, f"{stem}.pod5", reference):
             continue
         most = TRNA_BASES * options.short_reads if name == "tRNA" else 1e7 * options.megabases
-        for bases in (int(most) // 10, int(most)):
+        for bases in [int(most) // 4] if options.bam else [int(most) // 10, int(most)]:
             with tempfile.TemporaryDirectory() as scratch:
                 files = data / f"{stem}.pod5", data / f"{stem}.bam", data / reference
-                report(name, repeat(*files, Path(scratch, "run"), bases, False), mod, motif)
+                run = repeat(*files, Path(scratch, "run"), bases, False)
+                (report_bam if options.bam else report)(name, run, mod, motif)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ class RecordReader:
     def __init__(self, path: Path) -> None:
         path.open("rb").close()  # pysam would not say why a file cannot be opened.
         with utf8_name(path) as name:
-            self._file = pysam.BGZFile(name, "rb")
+            self._file = pysam.BGZFile(name, "rb", None)
 
     def close(self) -> None:
         with suppress(OSError):  # Closing repeats any error that reading has raised.
