@@ -13,12 +13,11 @@ from modcall.chemistry.bases import BASES, encode
 from modcall.chemistry.motifs import parse_motif
 from modcall.columns import read_columns
 from modcall.errors import ModcallError, UsageError
-from modcall.formats import context
+from modcall.formats import UNNAMED, context
 from modcall.formats.calls import open_calls, sort_calls
 from modcall.formats.frames import (
     INTERVAL,
     SITE_COLUMNS,
-    UNNAMED,
     among,
     count_contigs,
     key_range,

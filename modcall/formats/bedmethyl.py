@@ -7,7 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from modcall.columns import Columns, find_layout, is_count, read_columns
-from modcall.formats.frames import INTERVAL, UNNAMED, name, parse_strand, require_interval
+from modcall.formats import UNNAMED
+from modcall.formats.frames import INTERVAL, name, parse_strand, require_interval
 from modcall.formats.labels import USUAL_CODES
 
 _COUNTED = pl.col("modified") + pl.col("plain")

@@ -15,8 +15,8 @@ from modcall.chemistry.modifications import Modification
 from modcall.columns import column_names, read_columns, require
 from modcall.errors import ModcallError
 from modcall.files import open_text
-from modcall.formats import BAM, CALLS, RUN, signalalign
-from modcall.formats.frames import SITE, SITE_COLUMNS, UNNAMED, name, parse_strand
+from modcall.formats import BAM, CALLS, RUN, UNNAMED, signalalign
+from modcall.formats.frames import SITE, SITE_COLUMNS, name, parse_strand
 from modcall.formats.labels import USUAL_CODES
 from modcall.formats.modbam import header_contigs, is_modbam, read_modbam
 from modcall.formats.nanopolish import split_groups

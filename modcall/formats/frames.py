@@ -31,8 +31,6 @@ STRAND = pl.when("minus").then(pl.lit("-")).otherwise(pl.lit("+")).alias("strand
 INTERVAL: Columns = {"contig": (0, pl.Categorical), "start": (1, pl.UInt32), "end": (2, pl.UInt32)}
 """The first three columns of a BED file."""
 
-UNNAMED = "modified"
-"""Stands for the modification in files that do not say which it is."""
 
 SLICE_ROWS = 1 << 18
 """Rows worked on at a time, so that temporary arrays stay small."""

@@ -8,7 +8,7 @@ from typing import get_args
 from modcall.chemistry.modifications import MODIFICATIONS, SAM_CODES, Modification, get_modification
 from modcall.chemistry.pores import Molecule
 from modcall.errors import UsageError
-from modcall.formats.frames import UNNAMED
+from modcall.formats import UNNAMED
 
 log = logging.getLogger(__name__)
 

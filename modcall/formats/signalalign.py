@@ -7,7 +7,8 @@ import polars as pl
 
 from modcall.chemistry.bases import BASES
 from modcall.columns import first_row
-from modcall.formats.frames import SITE_COLUMNS, UNNAMED, name
+from modcall.formats import UNNAMED
+from modcall.formats.frames import SITE_COLUMNS, name
 from modcall.formats.labels import parents_of
 from modcall.formats.signalalign_rows import is_signalalign_output, read_posteriors
 from modcall.formats.sorting import SortedRows
