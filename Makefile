@@ -9,7 +9,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 DATA = $(or $(MODCALL_DATA),data)
 WITH_DATA = $(if $(MODCALL_DATA),,$(if $(wildcard data),MODCALL_DATA="$(CURDIR)/data"))
 
-.PHONY: demo install data test test-oldest test-newest lint evaluate benchmark
+.PHONY: demo install data test test-oldest test-newest lint evaluate benchmark trials
 
 demo: install
 	$(BIN)/modcall predict-model -o results/demo/5mC.model --force
@@ -49,6 +49,9 @@ evaluate: $(VENV)/.has-workflow
 
 benchmark: install
 	$(WITH_DATA) $(BIN)/python benchmarks/calling.py $(BENCHMARK_FLAGS)
+
+trials: install
+	$(WITH_DATA) $(BIN)/python -m benchmarks.trials $(TRIALS_FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -70,6 +70,14 @@ def command(
             "the range that it is drawn from.",
         ),
     ] = "1",
+    site_seed: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            help="With --pattern sites, the seed of which sites are modified, so that replicates "
+            "can share them. [default: --seed]",
+        ),
+    ] = None,
     tract_reads: Annotated[
         float, typer.Option(help="With --pattern tracts, the chance that a read has tracts.")
     ] = Settings.tract_reads,
@@ -162,6 +170,7 @@ def command(
         share=share,
         pattern=pattern,
         site_fraction=_parse_range(site_fraction),
+        site_seed=site_seed,
         tract_length=tract_length,
         tract_reads=tract_reads,
         effect=effect,

@@ -10,7 +10,10 @@ from modcall.tables.table import Effects, Floats, KmerTable, all_kmers
 
 
 def with_effect(table: KmerTable, separation: float) -> KmerTable:
-    """The table in which a lone site of each modification has this separation, in SDs."""
+    """The table in which a lone site of each modification has this separation, in SDs.
+
+    It is the truth of a simulation, so it has no uncertainty.
+    """
     indices = range(len(table.modifications))
     for index in indices:
         if separation and not detectability(table, index).separation:
@@ -33,10 +36,10 @@ def _scaled(table: KmerTable, factors: Floats) -> KmerTable:
         factor = by_code[kmers].sum(axis=1) / (kmers >= 4).sum(axis=1).clip(1)
         # A change of spread only fades with the effect: enlarged, it could leave no spread at all.
         level, spread = factor * window.level, factor.clip(max=1) * window.spread
-        uncertainty = factor * window.uncertainty
+        uncertainty = np.zeros_like(window.uncertainty)
         windows.append(replace(window, level=level, spread=spread, uncertainty=uncertainty))
     effects = (
-        Effects(factor * own.mean, factor * own.uncertainty)
+        Effects(factor * own.mean, np.zeros_like(own.uncertainty))
         for own, factor in zip(table.effects, factors, strict=False)
     )
     return replace(table, shifts=tuple(windows), effects=tuple(effects))

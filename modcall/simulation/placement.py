@@ -104,7 +104,8 @@ class Placement:
         The draws are hashes of the seed and the site, so a genome of any size needs no list.
         """
         name = pack_ids([sites.sign + sites.contig])
-        seed = int(hash_ids(name, self._settings.seed)[0])
+        seed = self._settings.seed if self._settings.site_seed is None else self._settings.site_seed
+        seed = int(hash_ids(name, seed)[0])
         text = sites.positions.astype("S12")
         chance, rank, choice = (_uniform(hash_ids(text, seed + n)) for n in range(3))
         is_modified = chance < self._settings.share

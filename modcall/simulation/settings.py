@@ -17,7 +17,7 @@ MAX_GENOME = 20_000_000
 
 _ONLY_WITH_ONTO = ("bam", "fastq", "regions", "read_list", "min_mapq")
 _ONLY_WITHOUT_ONTO = ("length", "genome_size", "error_rate", "sample_rate", "moves", "table_error")
-_PATTERN_NEEDED = {"site_fraction": "sites", "tract_reads": "tracts"}
+_PATTERN_NEEDED = {"site_fraction": "sites", "site_seed": "sites", "tract_reads": "tracts"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +47,8 @@ class Settings:
     site within a read's tracts."""
     site_fraction: tuple[float, float] = (1.0, 1.0)
     """The range from which each modified site's fraction of modified reads is drawn."""
+    site_seed: int | None = None
+    """Decides which sites are modified, and their fractions; by default it is `seed`."""
     tract_length: int = 1000
     """The mean, in bases, of the tracts and of the gaps between them."""
     tract_reads: float = 1.0
