@@ -23,6 +23,8 @@ MAX_LINE_CHARACTERS = 1 << 24
 _MAX_TITLE_LINES = 8
 _MAX_LINES_LOOKED_AT = 100_000
 _NOT_DATA = r"^(#|(track|browser)(\s|$))"
+_SITE = r"^#?[^#\s]\S*\t\d+\t(\d+|[-+])(\t|$)"
+"""A line like this is a row even if it starts as a comment does, since a contig's name may."""
 _NUMBER = re.compile(r"[-+]?[\d.][\d.,]*+(e[-+]?\d+)?", re.IGNORECASE)
 # Early modkit wrote nine tabbed columns and then nine spaced ones.
 _SPACED_TAIL = re.compile(r"\t[\d.]++( [\d.]++){2,}$")
@@ -96,7 +98,7 @@ def read_columns(
     A field that is missing (unless `optional`) or is not of its type is an error.
     """
     separator, header, _, title_lines = find_layout(path)
-    indices = sorted({0, *(index for index, _ in columns.values())})
+    indices = sorted({0, 1, 2, *(index for index, _ in columns.values())})
     next_line = title_lines + 1
     with open_text(path) as text:
         for _ in range(title_lines):
@@ -145,7 +147,7 @@ def _leading_lines(path: Path) -> Iterator[tuple[int, str]]:
     first = None
     for number, line in enumerate(read_lines(path)):
         line = line.replace('"', "").rstrip("\n ").lstrip(" ")
-        if line.strip(",; \t") and not re.match(_NOT_DATA, line):
+        if line.strip(",; \t") and (re.match(_SITE, line) or not re.match(_NOT_DATA, line)):
             first = number if first is None else first
             yield number, line
         elif first is not None and number > first + _MAX_LINES_LOOKED_AT:
@@ -209,7 +211,8 @@ def _split(block: str, separator: str, indices: list[int]) -> pl.DataFrame:
 def _data_rows(rows: pl.DataFrame, header: list[str], indices: list[int]) -> pl.DataFrame:
     """Drop blank lines, comments and the header, which joined files repeat."""
     blank = pl.all_horizontal(pl.exclude("line").is_null())
-    skipped = [blank, pl.col("0").str.contains(_NOT_DATA).fill_null(False)]
+    is_site = pl.concat_str("0", "1", "2", separator="\t").str.contains(_SITE).fill_null(False)
+    skipped = [blank, pl.col("0").str.contains(_NOT_DATA).fill_null(False) & ~is_site]
     if header:
         named = [index for index, name in enumerate(header) if name and index in indices]
         skipped.append(pl.all_horizontal(pl.col(str(n)).eq_missing(header[n]) for n in named))

@@ -130,7 +130,7 @@ def test_random_regions_of_indexed_files_find_every_read(tmp_path):
     [
         ("chr1", "1", 'says "1"; the reference says "chr1"'),
         ("LN:3000", "LN:3001", "mapped to another reference"),
-        ("@SQ\tSN:chr1\tLN:3000\n", "@HD\tVN:1.6\n", "no read in .* is mapped"),
+        ("@SQ\tSN:chr1\tLN:3000\n", "@HD\tVN:1.6\n", "that its header has their @SQ lines"),
         ("\t0\tchr1", "\t4\tchr1", "is any read mapped"),
         ("200M", "201M", "cannot read .*reads.sam.*record 1 is malformed"),
     ],
@@ -209,6 +209,79 @@ def test_real_split_reads_of_an_unaligned_bam(data):
     assert sum(read.id in children for read in reads) >= 15
 
 
+def write_unaligned(sample, path, mode):
+    """The sample's reads as a basecaller writes them. Returns the header's lines and the tags."""
+    lines = ["@RG\tID:run\tDS:basecall_model=x runid=y", "@PG\tID:basecaller", "@CO\tmy note"]
+    qs = 12.5 if mode == "w" else float(np.float32(12.345678))  # SAM text has only six digits.
+    tags = {"RG": "run", "BC": "barcode 01", "qs": qs, "pt": 93}
+    header = pysam.AlignmentHeader.from_text("".join(f"{line}\n" for line in lines))
+    with pysam.AlignmentFile(str(path), mode, header=header) as file:
+        for fields in sample.records:
+            record = pysam.AlignedSegment(header)
+            record.query_name, record.flag, record.query_sequence = fields[0], 4, fields[9]
+            record.set_tags(list(tags.items()))
+            file.write(record)
+    return lines, tags
+
+
+@pytest.mark.parametrize("option", ["bam", "fastq"])
+@pytest.mark.parametrize(("name", "mode"), [("u.bam", "wb"), ("u.sam", "w"), ("u.cram", "wc")])
+def test_unaligned_records_are_mapped_with_every_tag_and_header_line(tmp_path, option, name, mode):
+    sample = Sample(tmp_path).add("a", 0, 900).add("b", 500, 900)
+    lines, tags = write_unaligned(sample, tmp_path / name, mode)
+    results = sample.call(**{"bam": None, option: tmp_path / name})
+    assert results.positions == sample.call("aligned").positions
+    for record in results.records:
+        assert {tag: record.get_tag(tag) for tag in tags} == tags
+        assert set(lines) <= set(str(record.header).splitlines())
+
+
+def test_aligned_and_unaligned_files_together_are_refused(tmp_path):
+    sample = Sample(tmp_path).add("a", 0, 900)
+    write_unaligned(sample, unaligned := tmp_path / "u.bam", "wb")
+    with pytest.raises(ModcallError, match="reads.sam is aligned already"):
+        sample.call(bam=[unaligned, sample.sam])
+    with pytest.raises(ModcallError, match="no read in .*u.bam is mapped"):
+        sample.call(bam=[sample.sam, unaligned])
+
+
+@pytest.mark.parametrize(("title", "hints"), [("child", 1), ("child\tpi:Z:a", 0), ("a", 0)])
+def test_split_reads_in_a_fastq_file_get_a_hint_to_give_the_bam(tmp_path, caplog, title, hints):
+    sample = Sample(tmp_path).add("a", 0, 900).add("b", 500, 900)
+    titles = zip((title, "b"), sample.records, strict=True)
+    (tmp_path / "a.fq").write_text("".join(f"@{t}\n{r[9]}\n+\n{'I' * 900}\n" for t, r in titles))
+    assert len(sample.load(bam=None, fastq=tmp_path / "a.fq")) == 2 - hints
+    assert caplog.text.count("give its BAM as --bam") == hints
+
+
+@pytest.mark.parametrize(
+    ("chemistry", "min_mapq", "kept"), [("rna002", None, 12), ("rna002", 10, 4), ("r9.4", None, 4)]
+)
+def test_rna_keeps_the_reads_that_two_isoforms_share(tmp_path, chemistry, min_mapq, kept):
+    shared, own = random_sequence(900, seed=1), random_sequence(1200, seed=2)
+    sample = Sample(tmp_path, {"chr1": own[:600] + shared, "chr2": own[600:] + shared}, chemistry)
+    for number in range(12):
+        sample.add(f"r{number}", 50 * number * (number < 4) + 700 * (number >= 4), 700)
+    records = (f"@{r[0]}\n{r[9]}\n+\n{'I' * 700}\n" for r in sample.records)
+    (tmp_path / "a.fq").write_text("".join(records))
+    assert len(sample.load(bam=None, fastq=tmp_path / "a.fq", min_mapq=min_mapq)) == kept
+
+
+def test_leaving_reads_out_on_purpose_gives_no_warning(tmp_path, caplog):
+    caplog.set_level("WARNING")
+    sample = Sample(tmp_path).add("a", 0).add("b", 0).add("c", 0)
+    (tmp_path / "ids").write_text("a\n")
+    assert sample.call("listed", read_list=tmp_path / "ids").skipped == {"not in the read list": 2}
+    for number in range(9):
+        sample.add_signal(f"of_another_barcode_{number}", 1000)
+    assert sample.call("barcode").skipped == {"no primary alignment": 9}
+    assert not caplog.text
+    for number in range(9):
+        sample.add(f"of_another_run_{number}", 0, signal=False)
+    sample.call("mixed")
+    assert "from the same run" in caplog.text
+
+
 def test_a_sample_depends_on_the_seed_alone(tmp_path):
     sample = Sample(tmp_path).add_many(30)
     with ReadSet(Inputs(reads=[sample.reads], motifs=["C"]), threads=1) as reads:
@@ -240,7 +313,8 @@ def test_a_filter_that_takes_most_reads_is_named_even_when_quiet(tmp_path, caplo
     ("title", "tags"),
     [
         ("a\tts:A:+\tts:i:30\tts:i:9", "\tts:i:30"),
-        ("a mv:B:c,5,1,0 qs:f:9.5", "\tmv:B:c,5,1,0"),
+        ("a mv:B:c,5,1,0 qs:f:9.5", "\tmv:B:c,5,1,0\tqs:f:9.5"),
+        ("a\tDS:Z:gpu:Tesla T4\tNM:i:3\tSA:Z:x", "\tDS:Z:gpu:Tesla T4"),
         ("a mv:B:c,5,,1 ns:i:99999999999", ""),
         ("a runid=1 parent_read_id=b", "\tpi:Z:b"),
         ("a parent_read_id=a MM:Z:C+m?,0; ML:B:C,200", "\tMM:Z:C+m?,0;\tML:B:C,200"),

@@ -156,6 +156,29 @@ def test_sites_of_another_modification_are_passed_over(sample, caplog):
     assert "which are not on C" in caplog.text
 
 
+def test_the_peaks_of_a_scan_may_lie_on_any_base(sample, caplog):
+    peaks = range(100, 2900, 7)
+    rows = "".join(f"chr1\t{at}\t{at + 1}\tpeak\t500\t+\n" for at in peaks)
+    assert wanted(sample, rows) == {"plus": [at for at in peaks if CONTIGS["chr1"][at] == "C"]}
+    assert "which are not on C" in caplog.text
+    with pytest.raises(ModcallError, match="another reference"):
+        wanted(sample, rows.replace("peak", "site"))
+
+
+@pytest.mark.parametrize("name", ["#1", '"1', '"1"', 'a"b', "track"])
+def test_sites_that_modcall_wrote_are_read_whatever_their_contig_is_named(tmp_path, name):
+    sample = Sample(tmp_path, dict.fromkeys([name, "chr1"], CONTIGS["chr1"]))
+    first = sample.add("odd", 0, 900, contig=name).add("plain", 0, 900).call("first")
+    assert {row[0] for row in first.sites} == {name, "chr1"}
+    assert sample.call(sites=first.folder / "sites.bed").sites == first.sites
+
+
+def test_a_site_that_is_commented_out_is_passed_over(sample, caplog):
+    rows = [f"chr1\t{at}\t{at + 1}\t+\n" for at in CPGS]
+    assert wanted(sample, "#chr1\t5\t5\t+\n#" + "".join(rows)) == {"plus": CPGS[1:]}
+    assert not caplog.text
+
+
 def test_motifs_agree_with_regular_expressions():
     random = np.random.default_rng(0)
     sequence = "".join(random.choice(list("ACGTN"), 2000))

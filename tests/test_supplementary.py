@@ -14,7 +14,7 @@ from modcall.formats.calls import read_calls
 from modcall.pipeline.outcomes import Outcome
 from modcall.reads import reasons
 from modcall.reads.inputs import Inputs
-from modcall.reads.parts import Part, linked_parts, own_bases
+from modcall.reads.parts import MinMapq, Part, linked_parts, own_bases
 from modcall.reads.readset import ReadSet
 
 
@@ -129,7 +129,8 @@ def test_a_fuzzed_sa_tag_is_read_or_refused():
         text[random.integers(len(text))] = random.choice([*",;+-SM09 é", "", "9" * 30])
         record.set_tag("SA", "".join(text))
         with suppress(ReadSkipped):
-            start, end = own_bases(Part(True, -50, 50, "chr1", 0, 60), linked_parts(record), 10)
+            part = Part(True, -50, 50, "chr1", 0, 60)
+            start, end = own_bases(part, linked_parts(record), MinMapq(10, 10))
             assert 50 <= start < end <= 100
             read += 1
     assert 0 < read < 2000

@@ -8,7 +8,6 @@ import typer
 
 from modcall.cli import control, inputs
 from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed, Threshold
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 
 class PriorName(StrEnum):
@@ -54,7 +53,7 @@ def command(
     threshold: Threshold = 0.7,
     region: inputs.Regions = None,
     read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: inputs.MinMapq = None,
     seed: Seed = 0,
     threads: inputs.Threads = None,
     strict: inputs.Strict = False,

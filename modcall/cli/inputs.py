@@ -37,8 +37,8 @@ Bam = Annotated[
     typer.Option(
         "--bam",
         metavar="PATH",
-        help="Alignments as BAM, SAM or CRAM in any order, or a folder of them. Repeatable. "
-        "[default: the one beside the reads]",
+        help="Alignments as BAM, SAM or CRAM in any order, or a folder of them. "
+        "Unaligned files are mapped. Repeatable. [default: the one beside the reads]",
     ),
 ]
 Fastq = Annotated[
@@ -46,7 +46,7 @@ Fastq = Annotated[
     typer.Option(
         "--fastq",
         metavar="PATH",
-        help="Basecalls to map in place of --bam: FASTQ, unaligned BAM, or a folder of either. "
+        help="Basecalls to map in place of --bam: FASTQ, unaligned BAM, SAM or CRAM, or a folder. "
         "Repeatable.",
     ),
 ]
@@ -63,7 +63,14 @@ ReadList = Annotated[
     typer.Option("--read-list", metavar="FILE", help="Only these reads, one id a line."),
 ]
 MinMapq = Annotated[
-    int, typer.Option("--min-mapq", metavar="N", min=0, help="Skip reads of lower mapping quality.")
+    int | None,
+    typer.Option(
+        "--min-mapq",
+        metavar="N",
+        min=0,
+        help="Skip alignments of lower mapping quality. [default: 10, but 0 for the primary "
+        "alignments of RNA]",
+    ),
 ]
 Model = Annotated[
     Path | None,

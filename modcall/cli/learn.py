@@ -7,7 +7,6 @@ import typer
 
 from modcall.cli import control, inputs
 from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 
 def command(
@@ -37,7 +36,7 @@ def command(
     control_read_list: control.ControlReadList = None,
     region: inputs.Regions = None,
     read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: inputs.MinMapq = None,
     max_reads: Annotated[
         int, typer.Option(metavar="N", min=2, help="Sample at most this many reads.")
     ] = 5000,

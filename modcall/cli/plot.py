@@ -7,7 +7,6 @@ import typer
 
 from modcall.cli import control, inputs
 from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 
 def command(
@@ -51,7 +50,7 @@ def command(
         typer.Option(metavar="ID", help="The read whose trace is drawn. [default: a typical one]"),
     ] = None,
     read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: inputs.MinMapq = None,
     max_reads: Annotated[
         int, typer.Option(metavar="N", min=1, help="Draw at most this many reads of each sample.")
     ] = 500,
@@ -117,7 +116,7 @@ def command(
         return
     if read:
         raise UsageError("--read goes with --site; with --region, give --read-list")
-    if calls and (any(signal.values()) or sites or motif or min_mapq != DEFAULT_MIN_MAPQ):
+    if calls and (any(signal.values()) or sites or motif or min_mapq is not None):
         raise UsageError("--calls draws a finished run; leave out the options of call")
     if not (calls or reads):
         raise UsageError("--region needs --calls, or --reads to call")

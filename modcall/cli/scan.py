@@ -7,7 +7,6 @@ import typer
 
 from modcall.cli import control, inputs
 from modcall.cli.options import ChemistryName, Force, Quiet
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 
 def command(
@@ -29,7 +28,7 @@ def command(
     ] = None,
     region: inputs.Regions = None,
     read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: inputs.MinMapq = None,
     threads: inputs.Threads = None,
     strict: inputs.Strict = False,
     allow_empty: Annotated[

@@ -8,7 +8,6 @@ import typer
 
 from modcall.cli.inputs import MinMapq
 from modcall.cli.options import ChemistryName, Force, Quiet, Seed
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ def command(
     depth: Annotated[int, typer.Option(min=1, max=10**6, help="Times to see each k-mer.")] = 5,
     chemistry: ChemistryName = None,
     mod: Annotated[str, typer.Option(metavar="NAME", help="The sites' modification.")] = "5mC",
-    min_mapq: MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: MinMapq = None,
     seed: Seed = 0,
     output: Annotated[
         Path | None,
@@ -42,7 +41,7 @@ def command(
     from modcall.chemistry.modifications import get_modification
     from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
     from modcall.files import check_output, find_files, free_name, open_output
-    from modcall.reads.inputs import ALIGNMENT_ENDINGS
+    from modcall.reads.basecalls import ALIGNMENT_ENDINGS
     from modcall.reads.reference import Reference
     from modcall.selection.reads import select_reads
 

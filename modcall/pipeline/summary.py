@@ -20,11 +20,10 @@ _ADVICE = {
     reasons.NO_SITE: "are --sites and --motif meant to leave out so many?",
     reasons.DUPLEX: "give the simplex reads, which have the signal",
 }
-_FILTERS = (
-    *(reasons.LOW_QUALITY, reasons.UNKNOWN_CONTIG, reasons.NOT_ALIGNED),
-    *(reasons.NOT_LISTED, reasons.DUPLEX),
-)
+_FILTERS = (reasons.LOW_QUALITY, reasons.UNKNOWN_CONTIG, reasons.DUPLEX)
 """If these take most reads, the user is warned."""
+_UNMATCHED = (reasons.NO_SIGNAL, reasons.NOT_ALIGNED)
+"""Either alone is usual, as with one barcode's BAM. Both together suggest files of two runs."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +83,9 @@ class Summary:
             log.warning("warning: %s", problem)
         log.info("%s\nResults are in %s", self, self.folder)
         filtered = {reason: self.reads_skipped.get(reason, 0) for reason in _FILTERS}
+        unmatched = {reason: self.reads_skipped.get(reason, 0) for reason in _UNMATCHED}
+        if min(unmatched.values()) > self.reads_called:
+            filtered |= unmatched
         if sum(filtered.values()) > self.reads_called:
             reason = max(filtered, key=filtered.__getitem__)
             log.warning(

@@ -1,6 +1,6 @@
 """Files of alignments: opening them, joining their headers, and turning any of them into BAM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -51,6 +51,12 @@ def lengths_of(header: pysam.AlignmentHeader) -> dict[str, int]:
     return dict(zip(header.references, header.lengths, strict=True))
 
 
+def is_unaligned(path: Path, reference: Reference) -> bool:
+    """Whether the header names no contig, as in a file straight from the basecaller."""
+    with open_alignments(path, reference) as file:
+        return not file.nreferences
+
+
 def survey(path: Path, reference: Reference, usual: pysam.AlignmentHeader) -> Survey:
     """Check a file against the reference. `usual` is the header of the first file."""
     with open_alignments(path, reference) as file, reading(path):
@@ -70,12 +76,18 @@ def join_headers(first: pysam.AlignmentHeader, others: Sequence[Survey]) -> pysa
     """Of the contigs, read groups and programs that share a name, the first is kept."""
     if not others:
         return first
+    lines = *str(first).splitlines(), *(line for file in others for line in file.lines)
+    return pysam.AlignmentHeader.from_text(join_header_lines(lines))
+
+
+def join_header_lines(given: Iterable[str]) -> str:
+    """The text of a header that has each of these lines once, but no @HD line."""
     lines: dict[tuple[str, str], str] = {}
-    for line in (*str(first).splitlines(), *(line for file in others for line in file.lines)):
+    for line in given:
         names = (field for field in line.split("\t") if field.startswith(("SN:", "ID:")))
         if line and not line.startswith("@HD"):
             lines.setdefault((line[:3], next(names, line)), line)
-    return pysam.AlignmentHeader.from_text("".join(f"{line}\n" for line in lines.values()))
+    return "".join(f"{line}\n" for line in lines.values())
 
 
 def convert(
@@ -126,8 +138,8 @@ def _numbered(file: pysam.AlignmentFile) -> Iterator[pysam.AlignedSegment]:
 def _check_contigs(lengths: dict[str, int], reference: Reference, path: Path) -> None:
     if not lengths:
         raise ModcallError(
-            f"no read in {path} is mapped: its header names no contig. Align it first, "
-            "or give a basecaller's BAM as --fastq to have it mapped"
+            f"no read in {path} is mapped: its header names no contig. Align it first; "
+            "commands that read signal map such files if all that are given are unaligned"
         )
     reference.check_names(lengths, path)
     for contig, length in lengths.items():

@@ -10,14 +10,12 @@ from typing import Any, Self
 
 from modcall.errors import ModcallError, UsageError
 from modcall.files import find_files, open_text
-from modcall.reads import DEFAULT_MIN_MAPQ
-from modcall.reads.basecalls import FASTQ_ENDINGS, find_basecall_files
+from modcall.reads.basecalls import ALIGNMENT_ENDINGS, FASTQ_ENDINGS, find_basecall_files
 from modcall.reads.signals.base import find_signal_files
 
 log = logging.getLogger(__name__)
 
 _FASTA_ENDINGS = tuple(f".{end}{gz}" for end in ("fa", "fasta", "fna") for gz in ("", ".gz"))
-ALIGNMENT_ENDINGS = (".bam", ".sam", ".cram")
 _SEPARATOR, _ID_COLUMN = re.compile("[\t,;]"), re.compile("read[ _]?(id|name)")
 _PADDING = ' \r\n"@>'
 
@@ -54,7 +52,7 @@ class Inputs:
         regions: str | Sequence[str] | None = None,
         read_list: PathName | None = None,
         chemistry: str | None = None,
-        min_mapq: int = DEFAULT_MIN_MAPQ,
+        min_mapq: int | None = None,
         is_control: bool = False,
     ) -> None:
         self.is_control = is_control

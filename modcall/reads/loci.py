@@ -41,6 +41,10 @@ class Locus(NamedTuple):
     offset: int
     """With `file`, where `Alignments.record` finds the record."""
 
+    @property
+    def is_supplementary(self) -> bool:
+        return self.kind == SUPPLEMENTARY
+
 
 def describe(
     record: pysam.AlignedSegment, file: int, offset: int, order: int

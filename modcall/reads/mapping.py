@@ -15,7 +15,8 @@ from modcall.chemistry.pores import Molecule
 from modcall.errors import ModcallError
 from modcall.files import kept, utf8_name
 from modcall.progress import progress
-from modcall.reads.basecalls import Basecall, read_basecalls
+from modcall.reads.bam_files import join_header_lines
+from modcall.reads.basecalls import Basecall, find_basecall_files, header_lines, read_basecalls
 from modcall.reads.reference import Reference
 from modcall.reads.signals.base import DAMAGE
 from modcall.workers import Fatal, Workers, may_hang
@@ -38,15 +39,19 @@ def map_basecalls(
 ) -> None:
     """Write the alignments of the reads in FASTQ, unaligned BAM or fast5 files, as SAM.
 
-    A run that was stopped goes on from the last batch that it wrote.
+    The tags and header lines of the input are kept. A run that was stopped goes on from the last
+    batch that it wrote.
     """
-    paths = [source] if isinstance(source, Path) else source
+    paths = find_basecall_files([source]) if isinstance(source, Path) else source
     batches: Iterator[Sequence[Basecall | Path]]
+    headings = [f"@SQ\tSN:{contig}\tLN:{length}" for contig, length in reference.lengths.items()]
     if paths[0].suffix.lower() == ".fast5":
         name, batches = "the fast5 files", ([path] for path in paths)
     else:
-        name, batches = ", ".join(map(str, paths)), _batches(read_basecalls(paths))
-    header = "".join(f"@SQ\tSN:{contig}\tLN:{n}\n" for contig, n in reference.lengths.items())
+        name = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+        batches = _batches(read_basecalls(paths))
+        headings += header_lines(paths)
+    header = join_header_lines(headings)
     work = partial(_map_batch, _aligners(reference, molecule, threads))
     mark = sam.with_suffix(".written")
     done, size = np.fromfile(mark, np.int64) if mark.exists() else (0, 0)

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import pysam
 
+from modcall.chemistry.pores import Molecule
 from modcall.errors import ReadSkipped
 from modcall.reads import reasons
-from modcall.reads.loci import SUPPLEMENTARY, Locus
+from modcall.reads.loci import Locus
 
+_DEFAULT_MIN_MAPQ = 10
 _LINK = re.compile(
     r"([^,]+),(\d{1,10}),([-+]),((?:\d{1,10}[SH])*)((?:\d{1,10}[MIDNP=X])+)(?:\d{1,10}[SH])*,"
     r"(\d{1,3}),[^,]*"
@@ -33,7 +35,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, locus: Locus, contigs: Sequence[str]) -> "Part":
-        rank = locus.kind == SUPPLEMENTARY, locus.read_start - locus.read_end
+        rank = locus.is_supplementary, locus.read_start - locus.read_end
         return cls(
             *rank, locus.read_start, contigs[locus.contig_number], locus.start, locus.quality
         )
@@ -41,6 +43,24 @@ class Part(NamedTuple):
     @property
     def read_end(self) -> int:
         return self.read_start - self.negated_length
+
+
+class MinMapq(NamedTuple):
+    """The least mapping quality of the alignments that are used."""
+
+    primary: int
+    supplementary: int
+
+    @classmethod
+    def of(cls, given: int | None, molecule: Molecule) -> "MinMapq":
+        """Isoforms share exons, so a well-aligned RNA read often has a mapping quality of 0."""
+        if given is not None:
+            return cls(given, given)
+        return cls(0 if molecule == "rna" else _DEFAULT_MIN_MAPQ, _DEFAULT_MIN_MAPQ)
+
+    def admits(self, alignment: Part | Locus) -> bool:
+        least = self.supplementary if alignment.is_supplementary else self.primary
+        return alignment.quality >= least
 
 
 def linked_parts(record: pysam.AlignedSegment) -> list[Part]:
@@ -58,9 +78,9 @@ def linked_parts(record: pysam.AlignedSegment) -> list[Part]:
     return parts
 
 
-def own_bases(part: Part, others: Sequence[Part], min_mapq: int) -> tuple[int, int]:
+def own_bases(part: Part, others: Sequence[Part], min_mapq: MinMapq) -> tuple[int, int]:
     """The longest stretch of the read that no part of higher precedence will call."""
-    taken = [(at.read_start, at.read_end) for at in others if at < part and at.quality >= min_mapq]
+    taken = [(at.read_start, at.read_end) for at in others if at < part and min_mapq.admits(at)]
     free, start = [], part.read_start
     for low, high in (*sorted(taken), (part.read_end, part.read_end)):
         free.append((start, min(low, part.read_end)))

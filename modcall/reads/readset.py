@@ -19,10 +19,12 @@ from modcall.files import kept, writing
 from modcall.reads import loci, reasons
 from modcall.reads.alignments import Alignments
 from modcall.reads.attaching import attach_signal
+from modcall.reads.bam_files import is_unaligned
+from modcall.reads.basecalls import is_fastq
 from modcall.reads.ids import hash_ids, uuid_in
 from modcall.reads.inputs import Inputs, read_id_list
 from modcall.reads.loci import Locus
-from modcall.reads.parts import Part, linked_parts, own_bases
+from modcall.reads.parts import MinMapq, Part, linked_parts, own_bases
 from modcall.reads.read import Candidates, Read
 from modcall.reads.records import load_kernel, parse_record, trim
 from modcall.reads.reference import Reference
@@ -31,7 +33,7 @@ from modcall.reads.rows import BLOCK_ROWS, Rows, join_rows
 from modcall.reads.signals.base import DAMAGE
 from modcall.reads.signals.index import Location, SignalIndex, describe_damage
 from modcall.reads.speed import check_speed
-from modcall.reads.targets import Targets, make_targets
+from modcall.reads.targets import WHOLE_READS, Targets, make_targets
 from modcall.workers import Fatal, available_cores
 
 log = logging.getLogger(__name__)
@@ -95,9 +97,13 @@ class ReadSet:
                 )
                 self._check_signals()
                 self.chemistry = choose_chemistry(self.signals.runs, inputs.chemistry)
-                aligned = inputs.bam_files or [kept(folder / "mapped.sam", self._map)]
+                self.min_mapq = MinMapq.of(inputs.min_mapq, self.chemistry.molecule)
+                aligned = inputs.bam_files
+                if not aligned or is_unaligned(aligned[0], self.reference):
+                    aligned = [kept(folder / "mapped.sam", self._map)]
                 self.alignments = Alignments(aligned, self.reference, regions, folder, self.threads)
             stack.callback(self.alignments.close)
+            self._warn_of_split_reads()
             load_kernel()
             check_speed(self)
             self._stack = stack.pop_all()
@@ -186,7 +192,7 @@ class ReadSet:
             raise ReadSkipped(entry.reason)
         record = self.alignments.record(entry.locus)
         mapped = parse_record(record, self.reference)
-        if entry.locus.kind == loci.SUPPLEMENTARY:
+        if entry.locus.is_supplementary:
             mapped = trim(mapped, *self._own_bases(entry.locus, record))
         candidates = targets.candidates(mapped)
         if targets.parents and not np.count_nonzero(candidates.wanted):
@@ -227,7 +233,7 @@ class ReadSet:
             others = [Part.of(other, contigs) for other in linked]
         else:
             others = linked_parts(record)
-        return own_bases(Part.of(locus, contigs), others, self.inputs.min_mapq)
+        return own_bases(Part.of(locus, contigs), others, self.min_mapq)
 
     def _reason(self, locus: Locus, location: Location | None, targets: Targets) -> str | None:
         contig = self.alignments.contigs[locus.contig_number]
@@ -235,7 +241,7 @@ class ReadSet:
             map(str.lower, (locus.read_id, locus.signal_id))
         ):
             return reasons.NOT_LISTED
-        if locus.quality < self.inputs.min_mapq:
+        if not self.min_mapq.admits(locus):
             return reasons.LOW_QUALITY
         if contig not in self.reference.lengths:
             return reasons.UNKNOWN_CONTIG
@@ -256,17 +262,36 @@ class ReadSet:
             intact = " intact" if self.damaged else ""
             raise ModcallError(f"found no read{intact} in {self.inputs.name}; check --reads")
 
+    def _warn_of_split_reads(self) -> None:
+        """dorado gives each part of a split read a new id, and its FASTQ omits the signal's id."""
+        if self.damaged or not any(map(is_fastq, self.inputs.basecall_files)):
+            return
+        missing = 0
+        for rows in self.alignments.rows.blocks():
+            if (rows["signal_id"] != b"").any():
+                return
+            entries = self.entries_of(rows[loci.is_primary(rows)], WHOLE_READS)
+            missing += sum(entry.reason == reasons.NO_SIGNAL for entry in entries)
+        if missing:
+            log.warning(
+                "warning: %s reads of %s are %s. If the basecaller split them from longer reads, "
+                "give its BAM as %s: only that says which signal they were cut from",
+                *(f"{missing:,}", ", ".join(map(str, self.inputs.fastq)), reasons.NO_SIGNAL),
+                self.inputs.option("bam"),
+            )
+
     def _map(self, sam: Path) -> None:
         from modcall.reads.mapping import holds_basecalls, map_basecalls
 
         files = [path for path in self.signals.files if path not in self.damaged]
         fast5 = [path for path in files if path.suffix.lower() == ".fast5"]
-        if not (self.inputs.fastq or holds_basecalls(fast5)):
+        given = self.inputs.fastq or self.inputs.bam
+        if not (given or holds_basecalls(fast5)):
             raise UsageError(
                 f"give {self.inputs.option('bam')} or {self.inputs.option('fastq')}: neither lies "
                 f"{self.inputs.searched}, and the signal files hold no basecalls"
             )
-        named = ", ".join(map(str, self.inputs.fastq))
+        named = ", ".join(map(str, given))
         log.info("Mapping %s", named or "the basecalls inside the fast5 files")
-        source = self.inputs.fastq or fast5
+        source = self.inputs.basecall_files or self.inputs.bam_files or fast5
         map_basecalls(source, self.reference, self.chemistry.molecule, sam, self.threads)

@@ -26,9 +26,17 @@ _CHANCE_DISTANCE = 0.15
 
 
 def check_bases(
-    intervals: Sequence[tuple[str, str, int, int]], reference: Reference, parents: str, path: Path
+    intervals: Sequence[tuple[str, str, int, int]],
+    reference: Reference,
+    parents: str,
+    path: Path,
+    *,
+    are_peaks: bool,
 ) -> None:
-    """Judge by a sample of intervals (contig, strand, start, end), unless most are wide."""
+    """Judge by a sample of intervals (contig, strand, start, end), unless most are wide.
+
+    The peaks of a scan are known to be 0-based, and may lie on any base.
+    """
     sample = [
         (contig, strand, start) for contig, strand, start, end in intervals if end - start == 1
     ]
@@ -42,6 +50,14 @@ def check_bases(
     lowered, given = (on_plus | on_minus)[:, _FLANK - 1 : _FLANK + 1].mean(axis=0)
     base, is_enough = " or ".join(parents), len(sample) >= _ENOUGH_FOR_A_SHIFT
 
+    if are_peaks:
+        if given == 0:
+            raise ModcallError(
+                f"none of the peaks in {path} is on {base}; choose a --mod of the bases that the "
+                "scan's report names"
+            )
+        _warn_of_other_bases(given, base, path)
+        return
     if lowered >= 0.95 and (given == 0 or (is_enough and given < 0.9)):
         raise ModcallError(
             f"the sites in {path} look 1-based: {given:.0%} are on {base}, but {lowered:.0%} would "
@@ -59,6 +75,10 @@ def check_bases(
             f"only {given:.0%} of the sites in {path} are on {base} in {reference.path}; "
             "are they for another reference, or for another --mod?"
         )
+    _warn_of_other_bases(given, base, path)
+
+
+def _warn_of_other_bases(given: float, base: str, path: Path) -> None:
     if given < 1:
         log.warning(
             "warning: ignoring about %.0f%% of the sites in %s, which are not on %s",

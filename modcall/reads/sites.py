@@ -89,7 +89,8 @@ def read_sites(paths: Path | Sequence[Path], reference: Reference, parents: str)
             _check_contigs(dict.fromkeys(contig for contig, _ in pieces), reference, path)
             pieces = {key: places for key, places in pieces.items() if key[0] in reference.lengths}
             sites = _join_pieces(pieces, spool)
-            check_bases(sites.sample(_SITES_CHECKED), reference, parents, path)
+            sample = sites.sample(_SITES_CHECKED)
+            check_bases(sample, reference, parents, path, are_peaks=_lists_peaks(path))
             if len(paths) == 1:
                 return sites
             for key, places in pieces.items():
@@ -139,6 +140,27 @@ def _check_contigs(contigs: Collection[str], reference: Reference, path: Path) -
         )
 
 
+def _lists_peaks(path: Path) -> bool:
+    """Whether this is the `peaks.bed` of a scan, going by the name of its first row."""
+    from modcall.columns import first_data_row
+
+    return first_data_row(path)[3:4] in (["peak"], ["variant"])
+
+
+def _quoted_contigs(reference: Reference, path: Path) -> dict[str, str]:
+    """The names that hold a quotation mark, by how they read once a table's quotes are dropped."""
+    names: dict[str, str] = {}
+    for name in (name for name in reference.lengths if '"' in name):
+        plain = name.replace('"', "")
+        if plain in reference.lengths or plain in names:
+            raise ModcallError(
+                f"{path} cannot tell the contigs {name} and {names.get(plain, plain)} of "
+                f"{reference.path} apart, since a table may quote any name; rename one"
+            )
+        names[plain] = name
+    return names
+
+
 def _read_rows(path: Path, reference: Reference) -> Iterator["pl.DataFrame"]:
     import polars as pl
 
@@ -154,8 +176,10 @@ def _read_rows(path: Path, reference: Reference) -> Iterator["pl.DataFrame"]:
         "strand": (strand, pl.String),
     }
     length = pl.col("contig").replace_strict(reference.lengths, default=None)
+    contig = pl.col("contig").replace(_quoted_contigs(reference, path))
+    is_commented_out = pl.col("contig").str.starts_with("#") & length.is_null()
     for rows in read_columns(path, columns, optional=["strand"]):
-        rows = rows.with_columns(pl.col("strand").fill_null(BOTH))
+        rows = rows.with_columns(contig, pl.col("strand").fill_null(BOTH)).filter(~is_commented_out)
         for condition, problem in (
             (
                 pl.col("start") != pl.col("end"),

@@ -9,7 +9,7 @@ from modcall.chemistry.detection import detect_chemistry, report_mismatch
 from modcall.chemistry.pores import SLOW_MODES, Chemistry
 from modcall.errors import ModcallError, ReadSkipped
 from modcall.reads import loci
-from modcall.reads.targets import Targets
+from modcall.reads.targets import WHOLE_READS
 from modcall.workers import Fatal, Workers
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ _LEAST_BASES = 1000
 _ALIGNMENTS_SEARCHED = 500
 _LEAST_READS, _MOST_READS = 8, 16
 _MARGIN = 1.15
-_WHOLE_READS = Targets("", (), None, None)
 
 
 class _Pace(NamedTuple):
@@ -71,14 +70,12 @@ def _measure(reads: "ReadSet") -> _Pace:
         rows = rows[loci.is_primary(rows)]
         is_long = rows["end"] - rows["start"] >= _LEAST_BASES
         is_enough = is_long.sum() >= _LEAST_READS
-        rows = reads.first_usable(
-            rows[is_long] if is_enough else rows, _WHOLE_READS, _MOST_READS, 0
-        )
-        reads.preload(entries := reads.entries_of(rows, _WHOLE_READS))
+        rows = reads.first_usable(rows[is_long] if is_enough else rows, WHOLE_READS, _MOST_READS, 0)
+        reads.preload(entries := reads.entries_of(rows, WHOLE_READS))
         rate, speeds = nan, []
         for entry in entries:
             with suppress(ReadSkipped):
-                read = reads.load(entry, _WHOLE_READS)[1]
+                read = reads.load(entry, WHOLE_READS)[1]
                 rate = read.signal.sample_rate
                 speeds.append(len(read.basecall) * rate / len(read.signal.raw))
         is_known = is_enough and len(speeds) >= _LEAST_READS

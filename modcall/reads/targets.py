@@ -80,6 +80,10 @@ class Targets:
         return rows
 
 
+WHOLE_READS = Targets("", (), None, None)
+"""No site and no region, so that every read is taken whole."""
+
+
 @lean_kernel
 def _match(bases: Codes, patterns: Integers, matched: Codes, bits: Codes, fits: Codes) -> None:
     """Label the modifiable base of each match. Every inner loop vectorises.

@@ -12,7 +12,6 @@ from modcall.pipeline.runner import account, map_reads
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage, fingerprint, staged_folder
 from modcall.pipeline.summary import Summary
-from modcall.reads import DEFAULT_MIN_MAPQ
 from modcall.reads.inputs import Inputs, PathName, optional_path, several
 from modcall.reads.readset import ReadSet
 from modcall.reads.samples import Samples
@@ -112,4 +111,4 @@ def _align(work: EvidenceJob, reads: ReadSet, stage: Stage, title: str) -> list[
 def _options(inputs: Inputs) -> list[str]:
     """Those that `call` should be given too."""
     options = ["--chemistry", inputs.chemistry] if inputs.chemistry else []
-    return options + ["--min-mapq", str(inputs.min_mapq)] * (inputs.min_mapq != DEFAULT_MIN_MAPQ)
+    return options + ["--min-mapq", str(inputs.min_mapq)] * (inputs.min_mapq is not None)

@@ -17,9 +17,9 @@ from modcall.formats.frames import SITE, count_contigs, distinct, site_keys, war
 from modcall.formats.labels import PLAIN, interpret
 from modcall.formats.truth import read_site_labels
 from modcall.progress import progress
-from modcall.reads import DEFAULT_MIN_MAPQ
 from modcall.reads.alignments import Alignments
 from modcall.reads.inputs import several
+from modcall.reads.parts import MinMapq
 from modcall.reads.reference import Reference
 from modcall.selection.coverage import Integers, SiteKmers, cover
 
@@ -55,11 +55,12 @@ def select_reads(
     modification: Modification,
     k: int,
     depth: int = 5,
-    min_mapq: int = DEFAULT_MIN_MAPQ,
+    min_mapq: int | None = None,
     seed: int = 0,
 ) -> Selection:
     """Choose reads until each k-mer over the sites of a truth BED is seen `depth` times."""
     keys, kmers = _read_sites(sites, reference, modification, k)
+    min_mapq = MinMapq.of(min_mapq, modification.molecule).primary
     reads = _read_spans(several(bam), reference, min_mapq)
     reads = reads.select(
         "read_id",
