@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,8 @@ import pytest
 from synthetic import reverse_complement
 
 import modcall
+from modcall.alignment import rows as export
+from modcall.alignment.detection import DETECTORS, detect_events
 from modcall.chemistry.pores import CHEMISTRIES
 from modcall.engines.native import NativeEngine
 from modcall.pipeline.shards import Shard, join
@@ -44,10 +47,10 @@ def test_boundaries_are_the_true_ones_and_moments_those_of_the_samples(name):
 
 
 def test_eventalign_and_parquet_hold_the_same_rows_as_the_api(cli, example):
-    inputs = "align", "--reads", example / "fast5"
+    inputs = "align", "--reads", example / "fast5", "--rows", "kmers"
     assert cli(*inputs, "-o", "a.tsv", "--summary", "reads.tsv", "-t", 1).status == 0
     assert cli(*inputs, "-o", "a.tsv.gz", "-t", 2).status == 0
-    assert cli(*inputs, "-o", "a.parquet").status == 0
+    assert cli(*inputs[:3], "-o", "a.parquet").status == 0
     assert gzip.decompress(Path("a.tsv.gz").read_bytes()) == Path("a.tsv").read_bytes()
     text, packed = pl.read_csv("a.tsv", separator="\t"), pl.read_parquet("a.parquet")
     assert pq.read_metadata("a.parquet").num_row_groups > 1
@@ -73,14 +76,68 @@ def test_eventalign_and_parquet_hold_the_same_rows_as_the_api(cli, example):
         ]
 
 
-def test_names_and_samples_are_written_as_nanocompore_needs_them(cli, example):
-    options = "--print-read-names", "--samples", "--region", "simulated:1-300"
-    assert cli("align", "--reads", example / "fast5", *options, "-o", "a").status == 0
-    rows = pl.read_csv("a", separator="\t", schema_overrides={"samples": pl.String})
+@pytest.mark.parametrize("kind", ["events", "kmers"])
+def test_samples_and_indices_lie_in_nanopolishs_columns(cli, example, kind):
+    def align(*options):
+        inputs = "--reads", example / "fast5", "--region", "simulated:1-300", "--rows", kind
+        assert cli("align", *inputs, *options, "-o", "a", "--force").status == 0
+        return pl.read_csv("a", separator="\t", schema_overrides={"samples": pl.String})
+
+    rows = align("--print-read-names", "--samples", "--signal-index")
+    assert rows.columns == [*COLUMNS.replace("read_index", "read_name").split(), "samples"]
     samples = rows["samples"].str.split(",").cast(pl.List(pl.Float64))
-    assert rows.columns[3] == "read_name"
     assert (samples.list.len() == rows["end_idx"] - rows["start_idx"]).all()
     assert (samples.list.mean() - rows["event_level_mean"]).abs().max() < 0.006
+    assert align("--print-read-names", "--samples").equals(rows.drop("start_idx", "end_idx"))
+
+
+def test_a_rejected_event_has_no_model_in_either_format(cli, example):
+    inputs = "align", "--reads", example / "fast5", "--region", "simulated:1-300"
+    assert cli(*inputs, "-o", "a").status == cli(*inputs, "--rows=events", "-o", "a.pq").status == 0
+    text, packed = pl.read_csv("a", separator="\t", null_values="nan"), pl.read_parquet("a.pq")
+    assert text["model_kmer"].equals(packed["model_kmer"])
+    rejected = text.filter(model_kmer="NNNNNN")
+    assert 0 < len(rejected) < 0.1 * len(text) and (rejected["model_mean"] == 0).all()
+
+
+@pytest.mark.parametrize("molecule", DETECTORS)
+def test_events_end_at_the_steps_of_a_signal(molecule):
+    random = np.random.default_rng(0)
+    sizes, levels = random.integers(20, 60, 200), 500 + 60 * (-1) ** np.arange(200)
+    raw = (levels.repeat(sizes) + random.normal(0, 5, sizes.sum())).astype(np.int16)
+    events = detect_events(raw, DETECTORS[molecule])
+    assert np.isin(sizes.cumsum(), events.end).mean() > 0.95
+    pieces = np.split(raw, events.start[1:])
+    assert events.mean == pytest.approx([piece.mean() for piece in pieces])
+    assert events.sd == pytest.approx([piece.std() for piece in pieces], abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_events_take_the_most_probable_of_all_paths(seed):
+    random, guide = np.random.default_rng(seed), np.array([0, 1, 1, 2, 2])
+    level, sd = random.normal(0, 6, 4), random.uniform(1, 2, 4)
+    mean = level[np.sort(random.integers(0, 4, 5))] + random.standard_t(1.5, 5)
+    stay = 1 - 3 / 5
+
+    def probability(path):
+        total = 1.0
+        for value, (before, was_rejected), (kmer, is_rejected) in zip(
+            mean, [(0, False), *path], path, strict=False
+        ):
+            step = kmer - before
+            if step < 0 or is_rejected:
+                total *= export.REJECT * (step == 0)
+                continue
+            chances = stay, 1 - stay - export.SKIP - export.REJECT, export.SKIP
+            total *= (1 - export.REJECT) / 3 if was_rejected else chances[min(step, 2)]
+            total *= export.SKIP_AGAIN ** (step - 2) * (1 - export.SKIP_AGAIN) if step > 1 else 1
+            total *= np.exp(-(((value - level[kmer]) / sd[kmer]) ** 2) / 2) / sd[kmer] / 2.506628
+        return total
+
+    rising = (kmers for kmers in product(range(4), repeat=5) if list(kmers) == sorted(kmers))
+    paths = product(rising, product((False, True), repeat=5))
+    best = max(([*zip(*path, strict=True)] for path in paths), key=probability)
+    assert [*zip(*export.assign_events(mean, guide, level, sd), strict=True)] == best
 
 
 @pytest.mark.parametrize(
@@ -144,7 +201,7 @@ def test_a_join_that_was_stopped_goes_on(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nanopolish"), reason="nanopolish is not on the PATH")
-def test_columns_mean_what_nanopolish_means_on_both_strands(cli, example):
+def test_events_are_those_of_nanopolish_on_both_strands(cli, example):
     reads = shutil.copy(example / "reads.fastq.gz", ".")
     subprocess.run(["nanopolish", "index", "-d", example / "fast5", reads], check=True)
     files = "-r", reads, "-b", example / "reads.bam", "-g", example / "reference.fa"
@@ -153,10 +210,25 @@ def test_columns_mean_what_nanopolish_means_on_both_strands(cli, example):
     assert cli("align", "--reads", example / "fast5", "--read-names", "-o", "a").status == 0
     ours = pl.read_csv("a", separator="\t")
     assert ours.columns == theirs.columns
-    single = theirs.unique(["read_name", "position"], keep="none")
-    both = ours.join(single.filter(pl.col("model_mean") > 0), ["read_name", "position"])
-    for _, rows in both.group_by(pl.col("model_kmer") == pl.col("reference_kmer")):
-        for name in ("contig", "reference_kmer", "model_kmer", "strand"):
-            assert rows[name].to_list() == rows[f"{name}_right"].to_list()
-        for name, most in {"start_idx": 1, "end_idx": 1, "event_level_mean": 1}.items():
-            assert (rows[name] - rows[f"{name}_right"]).abs().median() <= most
+    both = ours.join(theirs, ["read_name", "start_idx", "end_idx"])
+    assert len(both) > 0.95 * len(theirs)
+    for name, most in {"event_stdv": 0.02, "event_length": 1e-5, "event_level_mean": 0.5}.items():
+        assert (both[name] - both[f"{name}_right"]).abs().quantile(0.9) <= most
+    same = both.filter(pl.col("position") == pl.col("position_right"))
+    assert len(same) > 0.9 * len(both)
+    same = same.filter(pl.col("model_mean") > 0, pl.col("model_mean_right") > 0)
+    assert (same["model_kmer"] == same["reference_kmer"]).n_unique() == 2
+    for name in ("contig", "reference_kmer", "model_kmer", "strand", "model_mean", "model_stdv"):
+        assert same[name].to_list() == same[f"{name}_right"].to_list()
+
+
+def test_m6anet_reads_the_dwell_and_noise_that_nanopolish_gives_it(cli, data):
+    """The expected medians are those of nanopolish 0.14.0 on these reads."""
+    folder = data / "rna001_curlcake_m6a"
+    files = "--reads", folder / "unmod.pod5", "--bam", folder / "unmod.bam"
+    assert cli("align", *files, "--threads", 1, "-o", "a").status == 0
+    rows = pl.read_csv("a", separator="\t", null_values="nan")
+    rows, weight = rows.filter(pl.col("model_mean") > 0), pl.col("event_length")
+    features = (pl.col("event_length", "event_stdv") * weight).sum() / weight.sum()
+    medians = rows.group_by("read_index", "position").agg(features).median()
+    assert medians.row(0)[2:] == pytest.approx((0.00619, 2.98), rel=0.04)

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from modcall.alignment.rows import Rows, event_rows, kmer_rows
 from modcall.chemistry.bases import reverse_complement
 from modcall.engines.native import NativeEngine
-from modcall.engines.results import SignalAlignment
 from modcall.files import compress
 from modcall.formats import eventalign, parquet
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
-from modcall.tables.table import rolling_kmers
+from modcall.reads.read import Read
+from modcall.tables.table import Floats, rolling_kmers
 
 EVENTS, FOOTER, SUMMARY = "events", "footer", "summary"
 SUMMARY_HEADER = (
@@ -27,7 +28,7 @@ class _Aligned(NamedTuple):
     name: str
     contig: str
     events: dict[str, NDArray[Any]]
-    samples: NDArray[np.float32] | None
+    samples: Floats | None
     summary: str
 
 
@@ -36,21 +37,28 @@ class AlignJob:
     engine: NativeEngine
     is_parquet: bool
     is_gzip: bool
+    by_event: bool
     read_names: bool
+    signal_index: bool
     samples: bool
     shown: range
     """The bases of a k-mer that are written, 5' to 3'."""
 
     def process(self, loaded: LoadedRead, outcome: Outcome) -> tuple[_Aligned, Outcome]:
         read, alignment = loaded.read, self.engine.align(loaded.read, loaded.candidates)
-        kept = np.flatnonzero(~np.isnan(alignment.mean + alignment.model_mean))
-        kept = kept[::-1] if read.is_reverse else kept  # rows go up the reference
-        events = _events(alignment, kept, self.shown)
+        if self.by_event:
+            rows = event_rows(alignment, self.engine.table, loaded.candidates)
+        else:
+            rows = kmer_rows(alignment)
+        if read.is_reverse:  # The file's rows go up the reference.
+            rows = Rows._make(column[::-1] for column in rows)
+        events = _columns(read, rows, self.shown)
+        skips = len(alignment.mean) - np.count_nonzero(np.diff(rows.kmer, prepend=-1))
         summary = (
-            f"{loaded.number}\t{read.id}\t{read.contig}\t{'+-'[read.is_reverse]}\t{len(kept)}\t"
-            f"{len(alignment.mean) - len(kept)}\t{events['event_length'].sum():.2f}\n"
+            f"{loaded.number}\t{read.id}\t{read.contig}\t{'+-'[read.is_reverse]}\t"
+            f"{len(rows.kmer)}\t{skips}\t{events['event_length'].sum():.2f}\n"
         )
-        samples = alignment.samples(kept) if self.samples else None
+        samples = _samples(read, rows) if self.samples else None
         return _Aligned(loaded.number, read.id, read.contig, events, samples, summary), outcome
 
     def pack(self, reads: Sequence[_Aligned]) -> Packed:
@@ -64,34 +72,35 @@ class AlignJob:
             piece, contents[FOOTER] = parquet.split(file)
         else:
             labels = names if self.read_names else [str(number) for number in numbers]
-            piece = eventalign.format_events(events, contigs, labels, k)
+            piece = eventalign.format_events(events, contigs, labels, k, self.signal_index)
             if self.samples:
                 counts = events["end_idx"] - events["start_idx"]
                 piece = eventalign.add_samples(piece, np.concatenate(samples), counts)
         return {}, contents | {EVENTS: compress(piece) if self.is_gzip else piece}
 
 
-def _events(
-    alignment: SignalAlignment, kept: NDArray[np.int64], shown: range
-) -> dict[str, NDArray[Any]]:
-    read, k, first = alignment.read, len(shown), kept + shown.start
+def _columns(read: Read, rows: Rows, shown: range) -> dict[str, NDArray[Any]]:
+    k, first = len(shown), rows.kmer + shown.start
     own = on_plus = rolling_kmers(read.bases, k)[first]
     if read.is_reverse:
         on_plus = rolling_kmers(reverse_complement(read.bases), k)[::-1][first]
-    mean, model_mean, model_sd = (
-        column[kept] for column in (alignment.mean, alignment.model_mean, alignment.model_sd)
-    )
     return {
         "position": read.positions[first + (k - 1) * read.is_reverse],
         "reference_kmer": on_plus,
-        "event_index": np.arange(len(kept))[:: -1 if read.is_reverse else 1],
-        "event_level_mean": mean,
-        "event_stdv": alignment.sd[kept],
-        "event_length": alignment.dwell[kept].astype(np.float32),
-        "model_kmer": own,
-        "model_mean": model_mean,
-        "model_stdv": model_sd,
-        "standardized_level": (mean - model_mean) / model_sd,
-        "start_idx": alignment.start[kept],
-        "end_idx": alignment.end[kept],
+        "event_index": np.arange(len(first))[:: -1 if read.is_reverse else 1],
+        "event_level_mean": rows.mean,
+        "event_stdv": rows.sd,
+        "event_length": ((rows.end - rows.start) / read.signal.sample_rate).astype(np.float32),
+        "model_kmer": np.where(np.isnan(rows.standardized), -1, own),
+        "model_mean": rows.model_mean,
+        "model_stdv": rows.model_sd,
+        "standardized_level": rows.standardized,
+        "start_idx": rows.start,
+        "end_idx": rows.end,
     }
+
+
+def _samples(read: Read, rows: Rows) -> Floats:
+    """The currents of each row in time order, one row after the other."""
+    raw, counts = read.signal.samples(rows.start, rows.end), rows.end - rows.start
+    return (raw - rows.baseline.repeat(counts)) / rows.scale.repeat(counts)

@@ -63,7 +63,9 @@ def write_alignments(
     *,
     format: Literal["eventalign", "parquet"] | None = None,
     summary: PathName | None = None,
+    rows: Literal["events", "kmers"] | None = None,
     read_names: bool = False,
+    signal_index: bool = False,
     samples: bool = False,
     five_mers: bool = False,
     mods: str | Sequence[str] = (),
@@ -76,21 +78,24 @@ def write_alignments(
     """Do what `modcall align` does; the arguments are named after its options."""
     output, summary = Path(output), optional_path(summary)
     is_parquet = _is_parquet(output, format, samples)
+    if rows not in (None, "events", "kmers"):
+        raise UsageError(f"unknown kind of rows {rows!r}; choose events or kmers")
     files = [output, summary] if summary else [output]
     if len({file.resolve() for file in files}) < len(files):
         raise UsageError("--summary and -o name the same file; give each its own")
     inputs = Inputs(**given).completed()
     paths = inputs.paths + model_files(model)
-    settings = is_parquet, _is_gzip(output), read_names, samples, five_mers, several(mods), model
-    job = fingerprint(paths, "align", inputs, settings)
+    by_event = rows == "events" if rows else not is_parquet
+    is_gzip = _is_gzip(output) and not is_parquet
+    signal_index = signal_index or not samples
+    layout = is_parquet, is_gzip, by_event, read_names, signal_index, samples
+    job = fingerprint(paths, "align", inputs, (*layout, five_mers, several(mods), model))
     with (
         staged_files(files, force=force, inputs=paths, job=job) as stage,
         ReadSet(inputs, threads=threads, strict=strict, folder=stage.folder("inputs")) as reads,
     ):
         engine, targets = _prepare(reads, mods, model)
-        is_gzip = _is_gzip(output) and not is_parquet
-        shown = _shown(reads.chemistry, five_mers)
-        work = AlignJob(engine, is_parquet, is_gzip, read_names, samples, shown)
+        work = AlignJob(engine, *layout, _shown(reads.chemistry, five_mers))
         size = _BATCH_BASES // 8 if samples else _BATCH_BASES
         folder = stage.folder("events")
         shards = map_reads(work, reads, targets, folder, title="Aligning", batch_bases=size)
@@ -101,7 +106,9 @@ def write_alignments(
             footer = parquet.join_footers((s.spans[EVENTS][1], s.read(FOOTER)) for s in shards)
             join(shards, EVENTS, stage.result("0"), parquet.MAGIC, footer)
         else:
-            header = eventalign.header(read_names=read_names, samples=samples)
+            header = eventalign.header(
+                read_names=read_names, signal_index=signal_index, samples=samples
+            )
             join(shards, EVENTS, stage.result("0"), compress(header) if is_gzip else header)
         if summary:
             with stage.result("1").open("wb") as file:

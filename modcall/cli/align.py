@@ -8,12 +8,16 @@ import typer
 
 from modcall.cli import inputs
 from modcall.cli.options import ChemistryName, Force, Mods, Quiet
-from modcall.reads import DEFAULT_MIN_MAPQ
 
 
 class Format(StrEnum):
     EVENTALIGN = "eventalign"
     PARQUET = "parquet"
+
+
+class Rows(StrEnum):
+    EVENTS = "events"
+    KMERS = "kmers"
 
 
 def command(
@@ -27,6 +31,10 @@ def command(
     format: Annotated[
         Format | None, typer.Option(help="[default: parquet for FILE.parquet, else eventalign]")
     ] = None,
+    rows: Annotated[
+        Rows | None,
+        typer.Option(help="What a row holds. [default: events for eventalign, kmers for parquet]"),
+    ] = None,
     summary: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also list each read_index with its name.")
     ] = None,
@@ -35,7 +43,10 @@ def command(
         typer.Option("--read-names", "--print-read-names", help="Write read_name for read_index."),
     ] = False,
     samples: Annotated[
-        bool, typer.Option("--samples", help="Add each k-mer's samples, as nanocompore needs.")
+        bool, typer.Option("--samples", help="Write each row's samples in place of their indices.")
+    ] = False,
+    signal_index: Annotated[
+        bool, typer.Option("--signal-index", help="Keep start_idx and end_idx with --samples.")
     ] = False,
     five_mers: Annotated[
         bool, typer.Option("--5-mers", help="Cut RNA004's 9-mers to those of xPore and m6Anet.")
@@ -50,7 +61,7 @@ def command(
     motif: inputs.Motifs = None,
     region: inputs.Regions = None,
     read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = DEFAULT_MIN_MAPQ,
+    min_mapq: inputs.MinMapq = None,
     threads: inputs.Threads = None,
     strict: inputs.Strict = False,
     force: Force = False,
@@ -58,8 +69,8 @@ def command(
 ) -> None:
     """Align raw signal to the reference, k-mer by k-mer.
 
-    The columns are those of `nanopolish eventalign --scale-events --signal-index`. No sites and no
-    move table are needed; with --sites or --motif, those bases may be modified.
+    The text has the events and columns of `nanopolish eventalign --scale-events --signal-index`. No
+    sites and no move table are needed; with --sites or --motif, those bases may be modified.
 
     \b
     Examples:
@@ -72,7 +83,9 @@ def command(
         output,
         format=format.value if format else None,
         summary=summary,
+        rows=rows.value if rows else None,
         read_names=read_names,
+        signal_index=signal_index,
         samples=samples,
         five_mers=five_mers,
         reads=reads,

@@ -62,10 +62,9 @@ class SignalAlignment:
 
     def samples(self, kmers: int | Integers) -> Singles:
         """The currents of one k-mer in time order, or of several, one after the other."""
-        kmers, signal = np.atleast_1d(kmers), self.read.signal
-        counts = self.end[kmers] - self.start[kmers]
-        offsets = self.start[kmers] - signal.start - (counts.cumsum() - counts)
-        raw = signal.raw[np.arange(counts.sum()) + offsets.repeat(counts)]
+        kmers = np.atleast_1d(kmers)
+        start, end = self.start[kmers], self.end[kmers]
+        raw, counts = self.read.signal.samples(start, end), end - start
         return (raw - self.baseline[kmers].repeat(counts)) / np.float32(self.scale)
 
 

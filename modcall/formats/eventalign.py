@@ -1,4 +1,4 @@
-"""Signal alignments as `nanopolish eventalign --scale-events --signal-index` writes them."""
+"""Signal alignments as `nanopolish eventalign --scale-events` writes them."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -12,8 +12,8 @@ from modcall.formats.rows import Kmers, Numbers, Words, format_rows
 from modcall.tables.table import all_kmers
 
 Events = Mapping[str, NDArray[Any]]
-"""Columns with a row for each aligned k-mer. `read` numbers the reads of one batch, and k-mers are
-rows of `all_kmers(4, k)`."""
+"""Columns with a row for each event or aligned k-mer. `read` numbers the reads of one batch. K-mers
+are rows of `all_kmers(4, k)`, or -1 for the `model_kmer` of a rejected event."""
 
 _DECIMALS = {
     "event_level_mean": 2,
@@ -32,12 +32,18 @@ _COLUMNS = (
 )
 
 
-def header(*, read_names: bool, samples: bool) -> bytes:
-    text = "\t".join(_COLUMNS + ("samples",) * samples) + "\n"
+def _columns(signal_index: bool) -> tuple[str, ...]:
+    return _COLUMNS if signal_index else _COLUMNS[:-2]
+
+
+def header(*, read_names: bool, signal_index: bool, samples: bool) -> bytes:
+    text = "\t".join(_columns(signal_index) + ("samples",) * samples) + "\n"
     return (text.replace("read_index", "read_name") if read_names else text).encode()
 
 
-def format_events(events: Events, contigs: Sequence[str], reads: Sequence[str], k: int) -> bytes:
+def format_events(
+    events: Events, contigs: Sequence[str], reads: Sequence[str], k: int, signal_index: bool
+) -> bytes:
     """`reads` has what stands for each read: its number or its name."""
     words = {"contig": contigs, "read_index": reads, "strand": ["t"] * len(reads)}
 
@@ -54,7 +60,7 @@ def format_events(events: Events, contigs: Sequence[str], reads: Sequence[str], 
     pieces = []
     for start in range(0, len(events["read"]), _ROWS_IN_CACHE):
         rows = slice(start, start + _ROWS_IN_CACHE)
-        columns = [column(name, rows) for name in _COLUMNS]
+        columns = [column(name, rows) for name in _columns(signal_index)]
         pieces.append(format_rows(len(events["read"][rows]), columns))
     return b"".join(pieces)
 
@@ -117,4 +123,4 @@ def to_parquet(
 
 @cache
 def _spellings(k: int) -> NDArray[np.void]:
-    return np.frombuffer(decode(all_kmers(4, k).ravel()).encode(), f"V{k}")
+    return np.frombuffer(decode(all_kmers(4, k).ravel()).encode() + b"N" * k, f"V{k}")

@@ -12,7 +12,7 @@ _WORD = -1
 _NAN = -(2**62)
 _NUMBER_BYTES = 21
 _TAB, _NEWLINE, _POINT, _ZERO, _MINUS = b"\t\n.0-"
-_N, _A = b"na"
+_N, _A, _ANY_BASE = b"naN"
 _ACGT = int.from_bytes(b"ACGT", "little")
 
 
@@ -29,7 +29,7 @@ class Numbers(NamedTuple):
 
 
 class Kmers(NamedTuple):
-    """A column of rows of `all_kmers(4, k)`, printed as letters."""
+    """A column of rows of `all_kmers(4, k)`, printed as letters. Row -1 is all N."""
 
     rows: NDArray[np.integer]
     k: int
@@ -85,7 +85,8 @@ def _write_rows(
                 end += length
             elif places < _WORD:
                 for shift in range(2 * (_WORD - places - 1), -1, -2):
-                    text[end] = _ACGT >> 8 * (cells[column, row] >> shift & 3) & 255
+                    letter = _ACGT >> 8 * (cells[column, row] >> shift & 3) & 255
+                    text[end] = letter if cells[column, row] >= 0 else _ANY_BASE
                     end += one
             elif cells[column, row] == _NAN:
                 text[end], text[end + one], text[end + one + one] = _N, _A, _N

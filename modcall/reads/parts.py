@@ -12,10 +12,9 @@ import pysam
 
 from modcall.chemistry.pores import Molecule
 from modcall.errors import ReadSkipped
-from modcall.reads import reasons
+from modcall.reads import DEFAULT_MIN_MAPQ, reasons
 from modcall.reads.loci import Locus
 
-_DEFAULT_MIN_MAPQ = 10
 _LINK = re.compile(
     r"([^,]+),(\d{1,10}),([-+]),((?:\d{1,10}[SH])*)((?:\d{1,10}[MIDNP=X])+)(?:\d{1,10}[SH])*,"
     r"(\d{1,3}),[^,]*"
@@ -56,7 +55,7 @@ class MinMapq(NamedTuple):
         """Isoforms share exons, so a well-aligned RNA read often has a mapping quality of 0."""
         if given is not None:
             return cls(given, given)
-        return cls(0 if molecule == "rna" else _DEFAULT_MIN_MAPQ, _DEFAULT_MIN_MAPQ)
+        return cls(0 if molecule == "rna" else DEFAULT_MIN_MAPQ, DEFAULT_MIN_MAPQ)
 
     def admits(self, alignment: Part | Locus) -> bool:
         least = self.supplementary if alignment.is_supplementary else self.primary

@@ -19,6 +19,12 @@ class Signal:
     start: int = 0
     """Where `raw` begins in the stored signal, of which it may be a part."""
 
+    def samples(self, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.int16]:
+        """The raw samples of several stretches of the stored signal, one after the other."""
+        counts = ends - starts
+        offsets = starts - self.start - (counts.cumsum() - counts)
+        return self.raw[np.arange(counts.sum()) + offsets.repeat(counts)]
+
 
 @dataclass(frozen=True)
 class Read:
