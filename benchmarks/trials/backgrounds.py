@@ -61,6 +61,7 @@ RUNS = {
     "can": Run("r10_human_controls/can.pod5", "ref.fa.gz"),
     "mod": Run("r10_human_controls/mod.pod5", "ref.fa.gz"),
     "wga": Run("r10_human_wga/wga.blow5", "reference.fa"),
+    "hg002": Run("r10_5khz_hg002_chr22/native.pod5", "ref.fa"),
     "hg002-a": Run("r10_5khz_hg002_chr22/native.pod5", "ref.fa", half=0),
     "hg002-b": Run("r10_5khz_hg002_chr22/native.pod5", "ref.fa", half=1),
     "23s-ivt": Run("rna002_ecoli_23s/ivt.pod5", "ref.fa"),

@@ -32,7 +32,7 @@ REAL_ABSENT = (
     _absent("23s", "inosine", "A", control=("23s-ivt",)),
 )
 SEALED_REAL_ABSENT = (
-    *(_absent("hg002-b", mod, motif) for mod, motif in _NEGATIVE_CONTROLS),
+    *(_absent("hg002", mod, motif) for mod, motif in _NEGATIVE_CONTROLS),
     _absent("can", "5mC", "CG", control=("mod",)),
     _absent("can", "5mC", "CG", counts=(7, 0), control=("can", "mod"), control_counts=(7, 4)),
     _absent("can", "5mC", "CG", edited="faults/variant_lost_r10"),
@@ -67,7 +67,7 @@ _FEW_SITES = {
     "length": 4000,
 }
 _TRACTS = {"pattern": "tracts", "share": 0.4, "tract_reads": 0.03, "length": 5000}
-_TRACTS |= {"depth": 5, "genome_size": 100_000}
+_TRACTS |= {"depth": 8, "genome_size": 100_000}
 HARD = (
     # One contig of five is methylated.
     Planted(
@@ -79,10 +79,10 @@ HARD = (
     Planted("simulated-r10.4.1", "5mC", ("CG",), "bundled", None, **_FEW_SITES),
     # Sites are partly modified, and there is a control.
     Planted(
-        *("simulated-rna004", "m6A", ("DRACH:2",), "rough", 3, "sites", 0.5, (0.4, 0.4)),
-        **{"control": "clean", "depth": 60, "genome_size": 4000},
+        *("simulated-rna004", "m6A", ("DRACH:2",), "rough", 2, "sites", 0.2, (0.4, 0.4)),
+        **{"control": "clean", "depth": 60, "genome_size": 12_000},
     ),
-    # A few reads have tracts, with the usual shifts, and with large ones that are known.
+    # A few reads have tracts, with the usual shifts, and with larger ones that are known.
     Planted("simulated-r9.4", "BrdU", ("T",), "bundled", None, **_TRACTS),
-    Planted("simulated-r9.4", "BrdU", ("T",), "true", 6, **_TRACTS),
+    Planted("simulated-r9.4", "BrdU", ("T",), "true", 4, **_TRACTS),
 )

@@ -110,9 +110,12 @@ def absent(draw):
 
 def beside_cpg(draw):
     """CpGs are methylated, natively or by planting, and something else is asked for."""
-    background = draw.background(lambda one: one.molecule == "dna", simulated=0.1)
+    is_native = draw.number % 2 == 0
+    background = draw.background(
+        lambda one: one.molecule == "dna" and one.has_cpg_methylation == is_native
+    )
     mod, motif = draw.choice((("5mC", "GCH:1"), ("6mA", "A"), ("BrdU", "T"), ("8-oxoG", "G")))
-    share = 0 if background.has_cpg_methylation else 0.7
+    share = 0 if is_native else 0.7
     given = {"table": "bundled", "effect": None, "control": "none", "beside_cpg": True}
     return draw.planted(background, mod, motif, pattern="sites", share=share, **given)
 

@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import shlex
 import shutil
+import sys
 import tempfile
 import time
 import traceback
@@ -118,7 +119,16 @@ def _fingerprint(trial):
 
 
 def _command_line(checkout, command, options):
-    words = ["env", f"PYTHONPATH={checkout}", "python", "-P", "-m", "modcall", command, "--force"]
+    words = [
+        "env",
+        f"PYTHONPATH={checkout}",
+        sys.executable,
+        "-P",
+        "-m",
+        "modcall",
+        command,
+        "--force",
+    ]
     for name, values in options.items():
         option = _SINGULAR.get(name, name).replace("_", "-")
         for value in values if isinstance(values, list) else [values]:
