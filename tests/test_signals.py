@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from synthetic import Sample
 
-from modcall.chemistry.detection import RunInfo, choose_chemistry
+from modcall.chemistry.detection import RunInfo, choose_chemistry, detect_chemistry
 from modcall.errors import ModcallError
 from modcall.reads.signals.base import DAMAGE, find_signal_files, reader_for
 from modcall.reads.signals.index import SignalIndex
@@ -176,6 +176,33 @@ def test_chemistry_of_real_runs(data, tmp_path, pattern, expected):
 def test_chemistry_is_refused(runs, requested, message):
     with pytest.raises(ModcallError, match=message):
         choose_chemistry({RunInfo((text,)): Path("a.pod5") for text in runs}, requested)
+
+
+@pytest.mark.parametrize(
+    "kit",
+    [
+        "LSK114",
+        "LSK114-XL",
+        "ULK114",
+        "RAD114",
+        "PCS114",
+        "NBD114-24",
+        "NBD114-96",
+        "RBK114-24",
+        "RBK114-96",
+        "RPB114-24",
+        "MLK114-96-XL",
+        "16S114-24",
+        "PCB114-24",
+    ],
+)
+def test_each_kit_has_the_speed_that_dorado_gives_it(kit):
+    def detect(kit):
+        metadata = {"flow_cell_product_code": "FLO-PRO114M", "sequencing_kit": f"sqk-{kit.lower()}"}
+        return detect_chemistry(RunInfo.from_metadata(metadata))
+
+    assert detect(kit).name == "r10.4.1"
+    assert detect(f"{kit}-260") == detect("APK114") == "r10.4.1 at 260 bases/s"
 
 
 def test_the_option_settles_silent_metadata():

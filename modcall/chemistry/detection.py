@@ -1,6 +1,7 @@
 """Which pore chemistry a run used, from what the sequencer recorded."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,9 +47,12 @@ class RunInfo:
         keys = filter(metadata.get, METADATA_KEYS)
         return cls(tuple("speed=" * (key == _SPEED) + str(metadata[key]) for key in keys))
 
+    @property
+    def text(self) -> str:
+        return _plain(" ".join(self.values))
+
     def mentions(self, words: Iterable[str]) -> bool:
-        text = _plain(" ".join(self.values))
-        return any(_plain(word) in text for word in words)
+        return any(_plain(word) in self.text for word in words)
 
     @property
     def is_rna(self) -> bool:
@@ -71,7 +75,7 @@ def detect_chemistry(run: RunInfo) -> Chemistry | str | None:
     for chemistry in reversed(CHEMISTRIES.values()):
         if chemistry.molecule == molecule and run.mentions(chemistry.flow_cells + chemistry.clues):
             slow = SLOW_MODES.get(chemistry.name)
-            if slow and run.mentions(slow.clues):
+            if slow and re.search(slow.pattern, run.text):
                 return f"{chemistry.name} at {slow.bases_per_second} bases/s"
             return chemistry
     return None

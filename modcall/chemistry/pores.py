@@ -132,10 +132,14 @@ class SlowMode(NamedTuple):
 
     bases_per_second: int
     sample_rate: float
-    clues: tuple[str, ...]
+    pattern: str
+    """Matches the run metadata that names this mode, in upper case and with - for _."""
 
 
-SLOW_MODES = {"r10.4.1": SlowMode(260, 4000, ("260BPS", "114-260", ":260", "SPEED=260"))}
+SLOW_MODES = {
+    "r10.4.1": SlowMode(260, 4000, r"260BPS|(:|SPEED=|114[-.\w]*-)260\b|SQK-APK114"),
+}
+"""As in dorado's table of kits: SQK-APK114, and every kit whose name ends in -260."""
 
 
 def get_chemistry(name: str) -> Chemistry:
