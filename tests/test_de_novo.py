@@ -15,7 +15,7 @@ from modcall.predict.shifts import shifts_at
 from modcall.predict.sources import measured_shifts
 from modcall.tables.bundled import bundled_measurements, noisy_measurements
 from modcall.tables.reading import read_measurements
-from modcall.tables.table import kmer_index
+from modcall.tables.table import all_kmers, kmer_index
 
 R94 = CHEMISTRIES["r9.4"]
 URACIL_WITH = "x=OP(=O)(O)OCC1OC(N2C(=O)NC(=O)C({})=C2)CC1"
@@ -89,9 +89,9 @@ def test_the_prediction_is_near_zero_when_effects_owe_nothing_to_structure():
     assert rms(effect.offsets) < 0.3
 
 
-def test_a_huge_group_gives_bounded_shifts():
+def test_a_huge_group_gives_a_bounded_uncertainty():
     table = predict_table(mods=[URACIL_WITH.format("C#CC" + "OCC" * 20)])
-    assert 1 < detectability(table, 0).shift < table.canonical.level.std()
+    assert 1 < detectability(table, 0).uncertainty < table.canonical.level.std()
 
 
 def test_noisy_rows_inform_other_contexts_and_displace_nothing():
@@ -143,3 +143,24 @@ def test_the_command_gives_a_chance_and_a_number_of_reads(cli):
     chance = int(re.search(r"detectable on single reads: (\d+)%", said)[1])
     assert 50 <= chance <= 80 and "modified read-sites" in said
     assert "read-sites" not in cli("predict-model", "--chemistry", "r9.4").err
+
+
+@pytest.mark.parametrize("chemistry", ["r9.4", "r10.4.1"])
+def test_far_from_every_measured_structure_shifts_vanish_and_uncertainty_grows(chemistry):
+    def predicted(base):
+        table = predict_table(chemistry=chemistry, mods=[f"x:T=OCC1OC({base})CC1O"])
+        return detectability(table, 0)
+
+    near = predicted("n2cc(CC)c(=O)[nH]c2=O")
+    biotin = predicted("n2cc(C=CCNC(=O)CCCCC3SCC4NC(=O)NC34)c(=O)[nH]c2=O")
+    px = predicted("n2cc(C#CC)cc2[N+](=O)[O-]")
+    assert near.shift > 0.2
+    for far in (biotin, px):
+        assert far.shift < 0.05 and far.uncertainty > 2 * near.uncertainty
+
+
+def test_a_measured_unnatural_base_has_the_same_levels_whichever_base_it_stands_for():
+    isoguanine, kmers = "OCC1OC(n2cnc3c(N)[nH]c(=O)nc32)CC1O", all_kmers(5, 6)
+    tables = (predict_table(mods=[f"B:{base}={isoguanine}"]) for base in "AC")
+    as_a, as_c = (table.lookup(kmers).level for table in tables)
+    assert as_a == pytest.approx(as_c, abs=1e-3)

@@ -1,9 +1,11 @@
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from rdkit import Chem
+from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from modcall.chemistry.modifications import (
     CANONICAL_SMILES,
@@ -33,6 +35,8 @@ CUSTOM = [
     ("rna", "C", "OCC1OC(n2ccc(NC(C)=O)nc2=O)C(O)C1O"),
     ("rna", "C", "OCC1OC(n2ccc(N)nc2=O)C(F)C1O"),
 ]
+CODES = {CUSTOM[1][2]: "16450", CUSTOM[12][2]: "69426", CUSTOM[13][2]: "70989"}
+PX = "OCC1OC(n2cc(C#CC)cc2[N+](=O)[O-])CC1O"
 
 
 def spellings(smiles):
@@ -77,8 +81,7 @@ def test_the_charge_of_m7g_may_be_drawn_anywhere(smiles):
 @pytest.mark.parametrize(("molecule", "parent", "smiles"), CUSTOM)
 def test_a_new_structure_has_one_spelling_that_chains(molecule, parent, smiles):
     (found,) = {get_modification(f"new={spelt}", molecule) for spelt in spellings(smiles)}
-    is_deoxyuridine = smiles == "OCC1OC(N2C(=O)NC(=O)C=C2)CC1O"
-    assert (found.parent, found.code) == (parent, "16450" if is_deoxyuridine else None)
+    assert (found.parent, found.code) == (parent, CODES.get(smiles))
     assert get_modification(f"new={found.smiles}", molecule) == found
     dimer = Chem.MolFromSmiles(found.smiles + CANONICAL_SMILES[molecule][0] + "O")
     assert dimer.HasSubstructMatch(Chem.MolFromSmarts("P-O-[CH1;R]-[C;R]-[CH2]-O-P"))
@@ -95,6 +98,9 @@ def test_a_new_structure_has_one_spelling_that_chains(molecule, parent, smiles):
         ("x=Cc1c[nH]c(=O)nc1N", "no ribose or deoxyribose"),
         (f"x={IODO}{IODO}O", "several nucleotides"),
         ("x=OCC1OC(n2ccnc2)CC1O", "neither a purine nor a pyrimidine"),
+        (f"x={PX}", "as in x:T=SMILES"),
+        (f"x:N={PX}", "must be A, C, G, T or U"),
+        (f"x:T={FIVE_MC}", "leave out :T"),
         ("x=Cc1cn(C2CC(N=[N+]=[N-])C(CO)O2)c(=O)[nH]c1=O", "cannot join a strand"),
         ("x=OCC1OC(n2cc(*)c(N)nc2=O)CC1O", "its elements must be"),
         ("x=OCC1OC(n2cc(C~C)c(N)nc2=O)CC1O", "wildcard bond"),
@@ -112,6 +118,39 @@ def test_a_new_structure_has_one_spelling_that_chains(molecule, parent, smiles):
 def test_a_bad_request_names_its_cause(spec, cause):
     with pytest.raises(UsageError, match=cause):
         get_modification(spec, "dna")
+
+
+@pytest.mark.parametrize(
+    ("name", "molecule", "parent", "code", "formula"),
+    [
+        ("ac4C", "rna", "C", "70989", "C11H15N3O6"),
+        ("m1A", "rna", "A", "16020", "C11H15N5O4"),
+        ("m1psi", "rna", "T", None, "C10H14N2O6"),
+        ("5moU", "rna", "T", None, "C10H14N2O7"),
+        ("4sU", "rna", "T", None, "C9H12N2O5S"),
+        ("Am", "rna", "A", "69426", "C11H15N5O4"),
+        ("Cm", "rna", "C", "19228", "C10H15N3O5"),
+        ("Gm", "rna", "G", "19229", "C11H15N5O5"),
+        ("Um", "rna", "T", "19227", "C10H14N2O6"),
+        ("5hmU", "dna", "T", "g", "C10H14N2O6"),
+        ("dU", "dna", "T", "16450", "C9H12N2O5"),
+        ("IdU", "dna", "T", None, "C9H11IN2O5"),
+        ("CldU", "dna", "T", None, "C9H11ClN2O5"),
+    ],
+)
+def test_built_ins_have_their_codes_and_formulas(name, molecule, parent, code, formula):
+    found = get_modification(name, molecule)
+    nucleoside = Chem.MolFromSmiles(found.smiles.removeprefix("OP(=O)(O)") + "O")
+    assert (found.parent, found.code, CalcMolFormula(nucleoside)) == (parent, code, formula)
+    assert found.smiles == parse_nucleotide(found.smiles).smiles
+    assert replace(found, code=None) == found
+
+
+@pytest.mark.parametrize("smiles", [PX, "OCC1OC(n2cnc3c(-c4cccs4)ccnc32)CC1O"], ids=["Px", "Ds"])
+def test_an_unnatural_base_stands_for_the_base_that_the_user_names(smiles):
+    (found,) = {get_modification(f"X:g={spelt}", "dna") for spelt in spellings(smiles)}
+    assert (found.name, found.parent, found.code) == ("X", "G", None)
+    assert len({parse_nucleotide(spelt) for spelt in spellings(smiles)}) == 1
 
 
 def test_a_mistyped_structure_is_read_or_refused():

@@ -33,12 +33,12 @@ def test_every_listed_base_is_recognised(known):
 
 
 def test_bed_codes_are_what_modkit_parses_and_tell_structures_apart():
-    own = [uracil_with(group) for group in ("I", "Cl", "F", "CC")]
+    own = [uracil_with(group) for group in ("CCC", "C=C", "F", "CC")]
     dna = [known for known in MODIFICATIONS if known.molecule == "dna"]
     codes = [modification.bed_code for modification in (*own, *dna)]
     assert len(set(codes)) == len(codes)
     assert all(re.fullmatch("[a-z]", code) or 0 < int(code) < 2**31 for code in codes)
-    assert uracil_with("I", "IdU").bed_code == codes[0]
+    assert uracil_with("CCC", "propyl").bed_code == codes[0]
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,10 @@ def _built_in(
     return Modification(name, molecule, parent, _nucleotide(base, molecule), code, motif)
 
 
+def _ribose_methylated(name: str, parent: str, base: str, code: str) -> Modification:
+    return Modification(name, "rna", parent, f"OP(=O)(O)OCC1OC({base})C(OC)C1", code)
+
+
 _ADENINE = "N3C=NC2=C(N)N=CN=C23"
 _CYTOSINE = "N2C(=O)N=C(N)C=C2"
 _GUANINE = "N2C=NC3=C2N=C(N)NC3=O"
@@ -121,13 +125,29 @@ MODIFICATIONS = (
     _built_in("BrdU", "dna", "T", "N2C(=O)NC(=O)C(Br)=C2", "472552"),
     _built_in("EdU", "dna", "T", "N2C(=O)NC(=O)C(C#C)=C2", None),
     _built_in("inosine", "dna", "A", "N2C=NC3=C2N=CNC3=O", "17596"),
+    _built_in("5hmU", "dna", "T", "n2cc(CO)c(=O)[nH]c2=O", "g"),
+    _built_in("dU", "dna", "T", "n2ccc(=O)[nH]c2=O", "16450"),
+    _built_in("IdU", "dna", "T", "n2cc(I)c(=O)[nH]c2=O", None),
+    _built_in("CldU", "dna", "T", "n2cc(Cl)c(=O)[nH]c2=O", None),
     _built_in("m6A", "rna", "A", "N3C=NC2=C(NC)N=CN=C23", "a"),
     _built_in("m2G", "rna", "G", "N2C=NC3=C2N=C(NC)NC3=O", "19702"),
     _built_in("m5C", "rna", "C", "N2C(=O)N=C(N)C(C)=C2", "m"),
     _built_in("m7G", "rna", "G", "N2C=[N+](C)C3=C2N=C(N)NC3=O", "20794"),
     _built_in("pseudouridine", "rna", "T", "C2C(=O)NC(=O)NC=2", "17802"),
     _built_in("inosine", "rna", "A", "N2C=NC3=C2N=CNC3=O", "17596"),
+    _built_in("m1A", "rna", "A", "n2cnc3c(=N)n(C)cnc32", "16020"),
+    _built_in("ac4C", "rna", "C", "n2ccc(NC(C)=O)nc2=O", "70989"),
+    _built_in("m1psi", "rna", "T", "c2cn(C)c(=O)[nH]c2=O", None),
+    _built_in("5moU", "rna", "T", "n2cc(OC)c(=O)[nH]c2=O", None),
+    _built_in("4sU", "rna", "T", "n2ccc(=S)[nH]c2=O", None),
+    _ribose_methylated("Am", "A", "n2cnc3c(N)ncnc32", "69426"),
+    _ribose_methylated("Cm", "C", "n2ccc(N)nc2=O", "19228"),
+    _ribose_methylated("Gm", "G", "n2cnc3c(=O)[nH]c(N)nc32", "19229"),
+    _ribose_methylated("Um", "T", "n2ccc(=O)[nH]c2=O", "19227"),
 )
+"""For each base, the commonest comes first. Spell a new entry as `parse_nucleotide` does, so that
+the tables which users made from its SMILES still match it."""
+_CODE_OF_SMILES |= {known.smiles: known.code for known in MODIFICATIONS if known.code}
 
 _SYNONYMS = (
     {"5mc", "m5c"},
@@ -137,14 +157,22 @@ _SYNONYMS = (
     {"7mg", "m7g"},
     {"8-oxog", "8oxog"},
     {"pseudouridine", "psi", "pseu"},
+    {"m1psi", "m1ψ", "m1y", "n1-methylpseudouridine"},
+    {"m1a", "1ma"},
+    {"5mou", "mo5u"},
+    {"4su", "s4u"},
+    {"5hmu", "hm5u"},
 )
 
 
 def get_modification(spec: str, molecule: Molecule) -> Modification:
-    """The modification that `--mod NAME` or `--mod NAME=SMILES` asks for."""
+    """The modification that `--mod NAME`, `NAME=SMILES` or `NAME:BASE=SMILES` asks for."""
     name, has_structure, smiles = (part.strip() for part in spec.partition("="))
     if has_structure:
-        return _from_structure(name, smiles, molecule)
+        name, has_parent, parent = (part.strip() for part in name.partition(":"))
+        if has_parent and parent.upper() not in {*BASES, "U"}:
+            raise UsageError(f"the base that {name[:40]} stands for must be A, C, G, T or U")
+        return _from_structure(name, parent.upper().replace("U", "T"), smiles, molecule)
     named = _named(name)
     for modification in named:
         if modification.molecule == molecule:
@@ -195,7 +223,7 @@ def _named(name: str) -> list[Modification]:
     return [known for known in MODIFICATIONS if known.name.lower() in spellings]
 
 
-def _from_structure(name: str, smiles: str, molecule: Molecule) -> Modification:
+def _from_structure(name: str, parent: str, smiles: str, molecule: Molecule) -> Modification:
     from modcall.chemistry.structure import parse_nucleotide
 
     if not _NAME.fullmatch(name) or name.upper() in {*BASES, "U", "N"}:
@@ -222,6 +250,16 @@ def _from_structure(name: str, smiles: str, molecule: Molecule) -> Modification:
     namesakes = [known for known in _named(name) if known.molecule == molecule]
     if namesakes and namesakes != same:
         raise UsageError(f"{name} is built in with another structure; choose another name")
+    if same and parent not in ("", same[0].parent):
+        raise UsageError(
+            f"{name} is {same[0].name}, whose code and measurements are those of a modified "
+            f"{same[0].parent}; leave out :{parent}"
+        )
     if same:
         return replace(same[0], name=name)
-    return Modification(name, molecule, nucleotide.parent, nucleotide.smiles)
+    if not (parent := parent or nucleotide.parent or ""):
+        raise UsageError(
+            f"the base of {name} is shaped like neither a purine nor a pyrimidine; name the base "
+            f"that stands for it in the reference, as in {name}:T=SMILES"
+        )
+    return Modification(name, molecule, parent, nucleotide.smiles)

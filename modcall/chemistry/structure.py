@@ -53,7 +53,8 @@ class Nucleotide:
     """The 5' monophosphate, from its free oxygen to C3', which lacks its own."""
     base: str
     """The SMILES of the base alone, which DNA and RNA share; `*` stands for the sugar."""
-    parent: str
+    parent: str | None
+    """None for a base that is shaped like neither a purine nor a pyrimidine."""
     molecule: Molecule | None
     """None for a sugar that is neither ribose nor deoxyribose, such as 2'-fluoro."""
     atoms: tuple[Atom, ...]
@@ -81,7 +82,8 @@ def parse_nucleotide(smiles: str) -> Nucleotide:
     with rdBase.BlockLogs():
         mol = _standardise(_as_monophosphate(_read(smiles)))
     sugar = _find_sugar(mol)
-    ring = _ring_atoms(mol, sugar)
+    usual = _usual_ring_atoms(mol, sugar)
+    ring = usual or _other_ring_atoms(mol, sugar)
     at_c2 = {atom.GetSymbol() for atom in _neighbours(mol, sugar.c2, (sugar.c1, sugar.c3))}
     base = Chem.FragmentOnBonds(
         mol, [mol.GetBondBetweenAtoms(sugar.c1, sugar.base).GetIdx()], dummyLabels=[(0, 0)]
@@ -91,7 +93,7 @@ def parse_nucleotide(smiles: str) -> Nucleotide:
     return Nucleotide(
         smiles=_chainable_smiles(mol, sugar),
         base=next(Chem.MolToSmiles(piece) for atoms, piece in pieces if sugar.base in atoms),
-        parent=_parent(mol, ring),
+        parent=_parent(mol, usual) if usual else None,
         molecule="rna" if "O" in at_c2 else None if at_c2 else "dna",
         atoms=_located_atoms(mol, {0: sugar.c1, **ring}),
         log_p=round(log_p, 4),
@@ -188,7 +190,7 @@ def _chainable_smiles(mol: Chem.Mol, sugar: _Sugar) -> str:
     return Chem.MolToSmiles(ordered, canonical=False, rootedAtAtom=0)
 
 
-def _ring_atoms(mol: Chem.Mol, sugar: _Sugar) -> dict[int, int]:
+def _usual_ring_atoms(mol: Chem.Mol, sugar: _Sugar) -> dict[int, int] | None:
     """The base's ring atoms by their usual numbers: nine for a purine, six for a pyrimidine."""
     for pattern, numbers in ((_PURINE, _PURINE_NUMBERS), (_PYRIMIDINE, range(1, 7))):
         matches = mol.GetSubstructMatches(pattern, uniquify=False)
@@ -198,7 +200,17 @@ def _ring_atoms(mol: Chem.Mol, sugar: _Sugar) -> dict[int, int]:
         if rings:
             # A pyrimidine can be numbered both ways round; its position 2 carries the oxygen.
             return max(rings, key=lambda ring: sorted(_attached(mol, ring, 2)))
-    raise UsageError("has a base that is shaped like neither a purine nor a pyrimidine")
+    return None
+
+
+def _other_ring_atoms(mol: Chem.Mol, sugar: _Sugar) -> dict[int, int]:
+    """The atoms of any other system of rings, numbered from 1 by their distance from the sugar."""
+    atoms = [sugar.base]
+    for index in atoms:
+        bonds = (bond for bond in mol.GetAtomWithIdx(index).GetBonds() if bond.IsInRing())
+        atoms += {bond.GetOtherAtomIdx(index) for bond in bonds} - {*atoms, sugar.c1}
+    distances, ranks = Chem.GetDistanceMatrix(mol)[sugar.base], Chem.CanonicalRankAtoms(mol)
+    return dict(enumerate(sorted(atoms, key=lambda atom: (distances[atom], ranks[atom])), 1))
 
 
 def _attached(mol: Chem.Mol, ring: dict[int, int], number: int) -> set[str]:

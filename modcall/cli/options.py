@@ -25,8 +25,8 @@ Mods = Annotated[
     typer.Option(
         "--mod",
         metavar="NAME[=SMILES]",
-        help="A built-in modification, or a name and a nucleotide's structure. Repeatable. "
-        "[default: 5mC]",
+        help="A built-in modification, or a name and a nucleotide's structure. "
+        "NAME:BASE=SMILES also says which base it stands for. Repeatable. [default: 5mC]",
     ),
 ]
 DeNovo = Annotated[

@@ -3,20 +3,21 @@
 There are only a dozen examples, so nothing is optimised. Each number of the effect is the average
 over many small Bayesian regressions, weighted by their marginal likelihoods. Each of them uses at
 most one descriptor of its own, and one of them none: where structure predicts nothing, that one
-wins and the prediction shrinks to zero.
+wins and the prediction shrinks to zero. It also shrinks for a structure unlike any of the examples.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import CANONICAL_SMILES, Modification
-from modcall.chemistry.pores import Chemistry, Molecule
-from modcall.predict.descriptors import describe, parent_smiles, shared_edits
-from modcall.predict.effects import Effect, Reference
+from modcall.chemistry.pores import CHEMISTRIES, Chemistry, Molecule
+from modcall.predict.descriptors import describe, nucleotide, parent_smiles, shared_edits
+from modcall.predict.effects import Effect, Reference, references
 from modcall.predict.similarity import interpolated_blend
 from modcall.tables.table import Floats
 
@@ -66,6 +67,42 @@ def size(modification: Modification) -> float:
     return float(np.clip(shared_edits(modification, modification), *_SIZES))
 
 
+def familiarity(modification: Modification) -> float:
+    """How far a prediction for this structure can be trusted, from 1 down to 0.
+
+    Each measured structure was predicted from the others, so predictions are known to work as far
+    from the nearest example as the most isolated of those lies. Beyond that the weight falls off as
+    a Gaussian. Every example is shaped like a purine or a pyrimidine.
+    """
+    if nucleotide(modification.smiles).parent is None:
+        return 0.0
+    measured = _measured_descriptors(modification.molecule)
+    between = np.linalg.norm(measured[:, None] - measured, axis=2)
+    reach = np.sort(between)[:, 1].max()
+    distance = np.linalg.norm(measured - _in_units(modification.smiles), axis=1).min()
+    return float(min(np.exp(1 - (distance / reach) ** 2), 1))
+
+
+def error_size(modification: Modification) -> float:
+    """What the variance of a prediction's error is in proportion to.
+
+    It is the `size` of a familiar structure, and the largest size for an unfamiliar one.
+    """
+    weight = familiarity(modification)
+    return weight * size(modification) + (1 - weight) * _SIZES[1]
+
+
+@cache
+def _measured_descriptors(molecule: Molecule) -> Floats:
+    pores = (pore for pore in CHEMISTRIES.values() if pore.molecule == molecule)
+    structures = {one.modification.smiles for pore in pores for one in references(pore)}
+    return np.array([_in_units(smiles) for smiles in {*structures, *CANONICAL_SMILES[molecule]}])
+
+
+def _in_units(smiles: str) -> Floats:
+    return np.array([getattr(describe(smiles), name) / unit for name, unit in _UNITS.items()])
+
+
 def correlation(first: Modification, second: Modification) -> float:
     """Of the parts of two effects that descriptors miss. Only close relatives have much."""
     lengths = np.sqrt(shared_edits(first, first) * shared_edits(second, second))
@@ -79,8 +116,9 @@ def predict_effect(
     settings: Settings | None = None,
 ) -> Effect:
     """From the references of other modifications in the same pore."""
+    weight = familiarity(modification)
     if len(known) < _LEAST_EXAMPLES:
-        return Effect(interpolated_blend(modification), np.zeros(chemistry.k), chemistry)
+        return Effect(weight * interpolated_blend(modification), np.zeros(chemistry.k), chemistry)
     molecule = modification.molecule
     settings = settings or SETTINGS[molecule]
     swaps = [
@@ -99,7 +137,7 @@ def predict_effect(
     without_swaps = covariances[:, len(swaps) :, len(swaps) :]
     offsets = np.array([reference.effect.offsets for reference in known])
     offsets = _average(_OFFSET_UNIT**2 * without_swaps, log_prior, offsets)
-    return Effect(blend, offsets, known[0].effect.chemistry)
+    return Effect(weight * blend, weight * offsets, known[0].effect.chemistry)
 
 
 def _one_hot(base: str) -> Floats:

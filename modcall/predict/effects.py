@@ -4,7 +4,7 @@
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate
 
@@ -70,7 +70,12 @@ def own_reference(chemistry: Chemistry, modification: Modification) -> Reference
     """The bundled effect of this very structure in the chemistry's pore, if there is one."""
     structure = nucleotide(modification.smiles)
     known = references(chemistry)
-    return next((one for one in known if nucleotide(one.modification.smiles) == structure), None)
+    own = next((one for one in known if nucleotide(one.modification.smiles) == structure), None)
+    if own is None:
+        return None
+    # An unnatural base may stand for another base than the one that it was measured against.
+    theirs, ours = (np.eye(4)[BASES.index(one.parent)] for one in (own.modification, modification))
+    return replace(own, effect=replace(own.effect, blend=own.effect.blend + (theirs - ours)))
 
 
 def effect_shifts(

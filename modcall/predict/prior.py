@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from modcall.chemistry.modifications import Modification
-from modcall.predict.de_novo import correlation, predict_effect, size
+from modcall.predict.de_novo import correlation, error_size, predict_effect, size
 from modcall.predict.descriptors import is_same_change
 from modcall.predict.effects import Effect, effect_shifts, own_reference, references
 from modcall.predict.evidence import Evidence
@@ -59,7 +59,7 @@ def effect_table(
 
 
 def _de_novo_variance(canonical: KmerTable, modification: Modification) -> float:
-    return float(_VARIANCE_PER_SIZE * size(modification) * canonical.canonical.level.var())
+    return float(_VARIANCE_PER_SIZE * error_size(modification) * canonical.canonical.level.var())
 
 
 def _effect(

@@ -1,5 +1,6 @@
 """What a scan found, in words, and the command that comes next."""
 
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,9 +49,7 @@ def verdict(motif: Record) -> str:
 def next_commands(run: Record, folder: Path | None) -> Iterator[str]:
     """For the motifs, or else for the peaks. NAME is for the user to fill in."""
     options = _input_options(run)
-    specs = {
-        name: spec for spec in run["settings"]["mods"] for name in [spec.split("=")[0].strip()]
-    }
+    specs = {re.split("[:=]", spec)[0].strip(): spec for spec in run["settings"]["mods"]}
     known = [motif for motif in run["motifs"] if motif["modifications"] != [UNKNOWN]]
     unknown = [motif for motif in run["motifs"] if motif not in known]
     if known:
