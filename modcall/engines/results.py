@@ -1,16 +1,19 @@
 """What an engine finds in one read. Everything runs 5' to 3', and currents are in pA."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from modcall.chemistry.bases import Codes
+from modcall.chemistry.bases import Codes, decode
 from modcall.chemistry.pores import Chemistry
 from modcall.kernels import Indices, Integers, Singles
 from modcall.reads.read import Read
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 IMPOSSIBLE = -100.0
 OTHER_BASE, DELETION = 1, 2
@@ -59,6 +62,24 @@ class SignalAlignment:
     def dwell(self) -> NDArray[np.float64]:
         """In seconds."""
         return (self.end - self.start) / self.read.signal.sample_rate
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas data frame with a row for each k-mer, and its attributes as columns."""
+        import pandas as pd
+
+        read, k = self.read, self.chemistry.k
+        bases = decode(read.bases)
+        names = ("mean", "sd", "model_mean", "model_sd", "start", "end", "dwell")
+        return pd.DataFrame(
+            {
+                "read_id": read.id,
+                "contig": read.contig,
+                "position": self.position,
+                "strand": "+-"[read.is_reverse],
+                "kmer": [bases[first : first + k] for first in range(len(self.mean))],
+                **{name: getattr(self, name) for name in names},
+            }
+        )
 
     def samples(self, kmers: int | Integers) -> Singles:
         """The currents of one k-mer in time order, or of several, one after the other."""

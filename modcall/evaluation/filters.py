@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -31,13 +32,17 @@ from modcall.formats.frames import (
 )
 from modcall.formats.labels import identity, parents_of
 from modcall.formats.sorting import SortedRows
+from modcall.reads.inputs import several
 from modcall.reads.reference import MAX_CONTIG_LENGTH, Reference
 from modcall.reads.regions import parse_region
 
 
 @dataclass(frozen=True, kw_only=True)
 class Filters:
-    """Which read-sites to score; by default, all that have truth."""
+    """Which read-sites to score; by default, all that have truth.
+
+    A list may be given as its one item, and the reference as the path of a FASTA file.
+    """
 
     mods: Sequence[str] = ()
     """Only these modifications. One alone also names calls whose file does not."""
@@ -52,6 +57,10 @@ class Filters:
     excluded_regions: Sequence[str | Path] = ()
 
     def __post_init__(self) -> None:
+        for field in ("mods", "shared_with", "regions", "excluded_regions"):
+            object.__setattr__(self, field, several(getattr(self, field)))
+        if isinstance(self.reference, str | PathLike):
+            object.__setattr__(self, "reference", Reference(Path(self.reference)))
         if self.isolated and not self.reference:
             raise UsageError("--isolated needs --reference")
 

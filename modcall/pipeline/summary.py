@@ -3,11 +3,16 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from modcall.errors import ModcallError
+from modcall.pipeline.frames import read_frame
 from modcall.reads import reasons
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +31,11 @@ _UNMATCHED = (reasons.NO_SIGNAL, reasons.NOT_ALIGNED)
 """Either alone is usual, as with one barcode's BAM. Both together suggest files of two runs."""
 
 
+def _table(name: str) -> "cached_property[pd.DataFrame]":
+    """An attribute that reads a file of the results on first use."""
+    return cached_property(lambda summary: read_frame(summary._absolute / name))
+
+
 @dataclass(frozen=True)
 class Summary:
     folder: Path
@@ -36,6 +46,18 @@ class Summary:
     """What was done to the reads."""
     details: Sequence[str] = ()
     """Lines about the results themselves."""
+
+    calls = _table("calls.tsv.gz")
+    sites = _table("sites.tsv.gz")
+    segments = _table("segments.bed")
+    reads = _table("reads.tsv.gz")
+    positions = _table("positions.tsv.gz")
+    peaks = _table("peaks.bed")
+    motifs = _table("motifs.tsv")
+
+    def __post_init__(self) -> None:
+        # The tables must still be found after the program changes its working folder.
+        object.__setattr__(self, "_absolute", self.folder.absolute())
 
     @property
     def reads_called(self) -> int:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import modcall
@@ -29,9 +28,9 @@ METHODS = (DEFAULT_METHOD, "gcn")
 def predict_table(
     *,
     chemistry: str | Chemistry = DEFAULT_CHEMISTRY,
-    mods: Sequence[str | Modification] | None = None,
+    mods: str | Sequence[str | Modification] | None = None,
     de_novo: bool = False,
-    train: Sequence[str | PathLike[str]] = (),
+    train: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     method: str = DEFAULT_METHOD,
     seed: int = 0,
     **network: Any,
@@ -55,7 +54,8 @@ def predict_table(
     if isinstance(chemistry, str):
         chemistry = get_chemistry(chemistry)
     modifications = get_modifications(mods, chemistry.molecule)
-    given = [read_measurements(Path(path), chemistry, modifications) for path in train]
+    paths = [train] if isinstance(train, str | PathLike) else train
+    given = [read_measurements(path, chemistry, modifications) for path in paths]
     if given and not de_novo:
         _tell_unmeasured(given, modifications)
     sources, shifts_only = choose_sources(chemistry, modifications, given, de_novo=de_novo)

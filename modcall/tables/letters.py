@@ -24,6 +24,11 @@ def distinct_letters(modifications: Sequence[Modification]) -> str:
     return "".join(letter or next(spare) for letter in usual)
 
 
+def table_letters(modifications: Sequence[Modification]) -> str:
+    """The letters of the modifications in the tables that modcall writes."""
+    return SOLE_LETTER if len(modifications) == 1 else distinct_letters(modifications)
+
+
 def kmers_alphabetically(letters: str, k: int) -> Iterator[Codes]:
     """Every k-mer over the bases and `letters`, in batches, sorted by its spelling."""
     codes = np.argsort(list(BASES + letters)).astype(np.uint8)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,9 @@ from modcall.tables.table import Floats, KmerTable
 log = logging.getLogger(__name__)
 
 
-def read_table(path: Path) -> KmerTable:
+def read_table(path: str | PathLike[str]) -> KmerTable:
     """A table that modcall wrote, as it was stored."""
-    table = stored_table(path)
+    table = stored_table(Path(path))
     if table is None:
         raise ModcallError(
             f"{path} was not written by modcall; make a table from it with `predict-model --train`"
@@ -54,7 +55,7 @@ def stored_table(path: Path) -> KmerTable | None:
 
 
 def read_measurements(
-    path: Path,
+    path: str | PathLike[str],
     chemistry: Chemistry | None = None,
     modifications: Sequence[Modification] | None = None,
 ) -> Measurements:
@@ -64,7 +65,7 @@ def read_measurements(
     letter is the one modification asked for, or the one of the base that it replaces throughout;
     otherwise letters mean what the table says they do, or what they usually do.
     """
-    rows = read_rows(path)
+    rows = read_rows(Path(path))
     header = parse_header(rows)
     if header and chemistry and header.chemistry != chemistry:
         raise ModcallError(

@@ -6,6 +6,7 @@ modification i. Currents are in pA.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,17 @@ from numpy.typing import NDArray
 from modcall.chemistry.bases import BASES, Codes
 from modcall.chemistry.modifications import Modification
 from modcall.chemistry.pores import Chemistry
+from modcall.errors import UsageError
+from modcall.tables.letters import spell, table_letters
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Floats = NDArray[np.floating]
 
 EFFECT_REACH = 16
 FEATURES = ("level", "log_noise", "log_dwell")
+_MOST_FRAME_ROWS = 5**9
 
 
 def all_kmers(letters: int, k: int) -> Codes:
@@ -129,6 +136,24 @@ class KmerTable:
     def parent_index(self, kmers: Codes) -> NDArray[np.int64]:
         """The canonical row of each k-mer once its modifications are taken off."""
         return kmer_index(parent_codes(self.modifications)[kmers], 4)
+
+    def to_frame(self, kmers: Codes | None = None) -> "pd.DataFrame":
+        """A pandas data frame of these k-mers, or of all: kmer, level, spread and uncertainty.
+
+        Modifications are spelled with the letters that `attrs["letters"]` gives them.
+        """
+        import pandas as pd
+
+        if kmers is None:
+            if self.letters**self.k > _MOST_FRAME_ROWS:
+                raise UsageError(
+                    f"the table has {self.letters**self.k:,} k-mers; give those that you need"
+                )
+            kmers = all_kmers(self.letters, self.k)
+        letters = table_letters(self.modifications)
+        frame = pd.DataFrame({"kmer": spell(kmers, letters), **vars(self.lookup(kmers))})
+        frame.attrs["letters"] = {m.name: letters[n] for n, m in enumerate(self.modifications)}
+        return frame
 
     def lookup(self, kmers: Codes) -> Levels:
         parent = self.parent_index(kmers)

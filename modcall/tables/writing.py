@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Literal
 
@@ -18,10 +19,10 @@ from modcall.tables.bundled import canonical_table
 from modcall.tables.compact import defining_kmers
 from modcall.tables.header import Header, checksum, format_header, nanopolish_kit
 from modcall.tables.letters import (
-    SOLE_LETTER,
     distinct_letters,
     kmers_alphabetically,
     spell,
+    table_letters,
 )
 from modcall.tables.table import KmerTable, Levels
 
@@ -64,7 +65,7 @@ def check_format(
         )
 
 
-def write_table(table: KmerTable, path: Path, format: Format | None = None) -> None:
+def write_table(table: KmerTable, path: str | PathLike[str], format: Format | None = None) -> None:
     """Write a table whole or not at all, compressed if its name ends in `.gz`.
 
     Without a format it has nanopolish's layout, but a table of several windows keeps only the
@@ -78,7 +79,7 @@ def write_table(table: KmerTable, path: Path, format: Format | None = None) -> N
         text = _signalalign_text(table)
     else:
         text = _nanopolish_text(table, format is None and len(table.chemistry.windows) > 1)
-    with atomic_output(path) as scratch, xopen(scratch, "wb", threads=0) as file:
+    with atomic_output(Path(path)) as scratch, xopen(scratch, "wb", threads=0) as file:
         for part in text:
             file.write(part.encode())
 
@@ -143,7 +144,7 @@ def _on_their_scale(table: KmerTable) -> KmerTable:
 
 def _nanopolish_text(table: KmerTable, is_compact: bool) -> Iterator[str]:
     chemistry, modifications = table.chemistry, table.modifications
-    letters = SOLE_LETTER if len(modifications) == 1 else distinct_letters(modifications)
+    letters = table_letters(modifications)
     header = Header(
         chemistry,
         dict(zip(letters, modifications, strict=True)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -28,8 +29,8 @@ def fit_network_table(
     repeats: int = 1,
     epochs: int = MAX_EPOCHS,
     architecture: Architecture | None = None,
-    load_weights: Path | None = None,
-    save_weights: Path | None = None,
+    load_weights: str | PathLike[str] | None = None,
+    save_weights: str | PathLike[str] | None = None,
 ) -> KmerTable:
     """Train `repeats` networks on the measurements and average their levels for every k-mer.
 
@@ -39,7 +40,7 @@ def fit_network_table(
     check_chemistry(chemistry)
     if min(repeats, epochs) < 1:
         raise UsageError("the graph network needs at least one repeat and one epoch")
-    weights = read_weights(load_weights, chemistry) if load_weights else None
+    weights = read_weights(Path(load_weights), chemistry) if load_weights else None
 
     from modcall.predict.gcn import ensemble
 
@@ -51,7 +52,7 @@ def fit_network_table(
     elif fault := ensemble.unfit_for(weights, chemistry, modifications):
         raise UsageError(f"{load_weights} {fault}")
     if save_weights:
-        write_weights(weights, save_weights)
+        write_weights(weights, Path(save_weights))
     levels = ensemble.predict_levels(weights, chemistry, modifications)
     blank = replace(canonical_table(chemistry), modifications=tuple(modifications))
     return _filled(blank, levels, weights)
