@@ -130,7 +130,8 @@ def _describe(value: Any, seen: set[FunctionType]) -> object:
         case np.ndarray():
             return value.dtype, value.shape, sha256(value.tobytes()).hexdigest()
         case types.BaseTuple():
-            return str(value), getattr(value, "fields", ()), _describe(tuple(value), seen)
+            members: Any = value
+            return str(value), getattr(value, "fields", ()), _describe(tuple(members), seen)
         case tuple():
             return getattr(value, "_fields", ()), [_describe(item, seen) for item in value]
         case ModuleType() | FunctionType():

@@ -49,12 +49,18 @@ def kmer_rows(alignment: SignalAlignment) -> Rows:
     """A row for each k-mer that has samples and no ambiguous base."""
     standardized = (alignment.mean - alignment.model_mean) / alignment.model_sd
     kept = np.flatnonzero(~np.isnan(standardized))
-    columns = (
-        *(alignment.start, alignment.end, alignment.mean, alignment.sd),
-        *(alignment.model_mean, alignment.model_sd, standardized, alignment.baseline),
+    return Rows(
+        kept,
+        alignment.start[kept],
+        alignment.end[kept],
+        alignment.mean[kept],
+        alignment.sd[kept],
+        alignment.model_mean[kept],
+        alignment.model_sd[kept],
+        standardized[kept],
+        alignment.baseline[kept],
+        np.full(len(kept), alignment.scale, np.float32),
     )
-    scale = np.full(len(kept), alignment.scale, np.float32)
-    return Rows(kept, *(column[kept] for column in columns), scale)
 
 
 def event_rows(alignment: SignalAlignment, table: KmerTable, candidates: Candidates) -> Rows:
@@ -95,7 +101,7 @@ def _aligned_events(alignment: SignalAlignment) -> tuple[Events, Integers]:
     seen = np.flatnonzero(alignment.end > alignment.start)[order]
     place = alignment.start[seen].searchsorted(middle, "right") - 1
     kept = np.flatnonzero(middle < np.append(alignment.end[seen], 0)[place])[order]
-    return Events(*(column[kept] for column in events)), seen[place[kept]]
+    return Events._make(column[kept] for column in events), seen[place[kept]]
 
 
 def _calibrate(
