@@ -80,7 +80,7 @@ def familiarity(modification: Modification) -> float:
     between = np.linalg.norm(measured[:, None] - measured, axis=2)
     reach = np.sort(between)[:, 1].max()
     distance = np.linalg.norm(measured - _in_units(modification.smiles), axis=1).min()
-    return float(min(np.exp(1 - (distance / reach) ** 2), 1))
+    return float(np.exp(-(max(distance / reach - 1, 0) ** 2)))
 
 
 def error_size(modification: Modification) -> float:
