@@ -29,7 +29,7 @@ REAL_ABSENT = (
     _absent("mod", "5hmC", "CG"),
     _absent("sssi", "5hmC", "CG"),
     _absent("23s-ivt", "pseudouridine", "T"),
-    _absent("23s", "inosine", "A", control=("23s-ivt",)),
+    _absent("rice", "m6A", "DRACH:2"),
 )
 SEALED_REAL_ABSENT = (
     *(_absent("hg002", mod, motif) for mod, motif in _NEGATIVE_CONTROLS),
