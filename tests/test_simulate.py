@@ -15,6 +15,7 @@ from modcall.chemistry.pores import CHEMISTRIES
 from modcall.predict.detectability import detectability
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
+from modcall.simulation.deviations import error_sizes
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
 from modcall.tables.table import EFFECT_REACH, Effects
@@ -189,30 +190,26 @@ def test_command_refuses(cli, tmp_path, arguments, status, message):
     assert not list(tmp_path.iterdir())
 
 
-def residual_levels(folder, **options):
-    """A row for each k-mer of each read: its level less the table's, in the table's spreads."""
-    frames = []
-    for aligned in modcall.align(reads=folder / "fast5", **options):
-        level = aligned.residuals[0] / aligned.model_sd
-        row = {"read": aligned.read.id, "reverse": aligned.read.is_reverse}
-        frames.append(pl.DataFrame(row | {"position": aligned.position, "level": level}))
-    return pl.concat(frames).drop_nans()
+def mean_levels(folder):
+    """Each position's mean level in pA, on either strand."""
+    frames = [
+        pl.DataFrame({"reverse": one.read.is_reverse, "position": one.position, "level": one.mean})
+        for one in modcall.align(reads=folder / "fast5")
+    ]
+    means = pl.concat(frames).drop_nans().group_by("reverse", "position").agg(pl.mean("level"))
+    return means.filter(pl.col("position").is_between(50, 950)).sort("reverse", "position")["level"]
 
 
-def test_position_errors_recur_in_another_run_of_the_same_genome(tmp_path):
-    table, correlations = modcall.predict_table(), []
-    settings = Settings(count=60, length=1500, genome_size=1500, share=0)
-    for size in (0, 2):
-        first, second = tmp_path / f"first{size}", tmp_path / f"second{size}"
-        simulate(table, first, replace(settings, table_error=size))
-        other = replace(settings, table_error=size, seed=1, reference=first / "reference.fa")
-        simulate(table, second, other)
-        site = ["reverse", "position"]
-        one, two = (
-            residual_levels(f).group_by(site).agg(pl.mean("level")) for f in (first, second)
-        )
-        correlations.append(one.join(two, site).select(pl.corr("level", "level_right")).item())
-    assert correlations[0] < 0.6 < 0.8 < correlations[1]
+def test_position_errors_have_their_size_and_recur_in_another_run(tmp_path):
+    table, added = modcall.predict_table(), []
+    run(tmp_path, count=1, genome_size=1000)
+    for seed in (1, 2):
+        for size in (0, 1):
+            options = {"reference": tmp_path / "reference.fa", "seed": seed, "table_error": size}
+            simulate(table, tmp_path / f"{seed}{size}", Settings(length=9000, share=0, **options))
+        added.append(mean_levels(tmp_path / f"{seed}1") - mean_levels(tmp_path / f"{seed}0"))
+    shared = np.sqrt(np.cov(added)[0, 1]) / table.canonical.spread.mean()
+    assert shared == pytest.approx(error_sizes(table.chemistry).position[0], rel=0.25)
 
 
 def test_each_site_has_its_own_fraction(tmp_path):
