@@ -8,7 +8,17 @@ import modcall
 PACKAGE = Path(modcall.__file__).parent
 ORDER = [
     *("errors", "files", "figures", "progress", "silence", "workers", "kernels", "simd", "columns"),
-    *("chemistry", "tables", "predict", "reads", "stats", "formats", "engines", "pipeline"),
+    *(
+        "chemistry",
+        "tables",
+        "predict",
+        "reads",
+        "stats",
+        "model",
+        "formats",
+        "engines",
+        "pipeline",
+    ),
     *("alignment", "simulation", "learning", "calling", "evaluation", "selection", "plotting"),
     *("scanning", "cli", "__init__", "__main__"),
 ]

@@ -13,16 +13,20 @@ from modcall.calling.tags import keep_records
 from modcall.chemistry.bases import Codes
 from modcall.engines.base import Engine
 from modcall.engines.results import IMPOSSIBLE, SiteEvidence
-from modcall.kernels import Indices, Integers, lean_kernel
+from modcall.kernels import Indices, Integers, Singles, lean_kernel
+from modcall.model.contexts import CONTEXTS, FLANK
+from modcall.model.sites import lottery
 from modcall.pipeline.outcomes import CALLED, Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
 from modcall.pipeline.windows import index_keys
 from modcall.reads import reasons
-from modcall.stats.contexts import CONTEXTS, FLANK
 
 EVIDENCE, BOUNDS, READS, NAMES, DRAW = "evidence", "bounds", "reads", "names", "draw"
 """Arrays of a shard. Read i has the evidence from `BOUNDS[i]` to `BOUNDS[i + 1]`; `READS` has its
-contig's number and its strand. `DRAW` is a hash of each read-site, for taking a fixed sample."""
+contig's number and its strand. `DRAW` is a number from 0 to 1 for each read, for a fixed sample."""
+
+LARGEST_LLR = 80.0
+"""So that the ratio itself fits single precision."""
 
 _POSITION, _ORDINAL, _CONTEXT, _MOTIF, _CANDIDATE = range(5)
 
@@ -69,25 +73,29 @@ class EvidenceJob:
         described = np.concatenate([read.described for read in results])
         offsets = np.cumsum([0, *(len(read.evidence.llr) for read in results[:-1])])
         chosen = described[:, _CANDIDATE] + offsets.repeat(counts)
-        columns = zip(*(read.evidence[:4] for read in results), strict=True)
-        llr, vagueness, table_error, variant = (np.concatenate(c).take(chosen, 0) for c in columns)
+        columns = zip(
+            *((read.evidence.llr, read.evidence.variant) for read in results), strict=True
+        )
+        llr, variant = (np.concatenate(column).take(chosen, 0) for column in columns)
         sites = np.empty(len(described), plan.dtype)
         for name, column in zip(
             ("position", "ordinal", "context", "motif"), described.T, strict=False
         ):
             sites[name] = column
-        is_scored, slots = ~np.isnan(llr[:, 0]), plan.slots[bases_of(sites)]
+        is_scored = ~np.isnan(llr[:, 0])
         sites["status"] = np.where(is_scored | (variant > 0), variant, NO_CALL)
-        llr = (
-            np.take_along_axis(llr, slots, axis=1).clip(IMPOSSIBLE, -IMPOSSIBLE).round(LLR_DECIMALS)
-        )
-        sites["llr"] = np.where(slots < 0, IMPOSSIBLE, np.where(is_scored[:, None], llr, 0))
-        sites["vagueness"] = 255 * np.take_along_axis(vagueness, slots, axis=1)
-        sites["table_error"] = 255 * table_error
+        sites["llr"] = slot_ratios(plan, np.nan_to_num(llr), bases_of(sites))
         sites["is_reverse"] = np.repeat([read.record.is_reverse for read in results], counts)
         outcomes = [read.outcome for read in results]
         records = [read.record if read.outcome.rows else None for read in results]
         return pack_evidence(plan, outcomes, records, sites, counts)
+
+
+def slot_ratios(plan: Plan, llr: Singles, bases: NDArray[np.integer]) -> Singles:
+    """From a column for each of the table's modifications to one for each slot, as they are stored."""
+    slots = plan.slots[bases]
+    llr = np.take_along_axis(llr, slots, axis=1).clip(-LARGEST_LLR, LARGEST_LLR).round(LLR_DECIMALS)
+    return np.where(slots < 0, IMPOSSIBLE, llr)
 
 
 def pack_evidence(
@@ -103,14 +111,13 @@ def pack_evidence(
     contig, is_reverse = contigs.repeat(counts), sites["is_reverse"]
     placed = np.stack([contigs, is_reverse[bounds[:-1]]], axis=1)
     summary, index = index_keys(plan.coordinates.keys(contig, sites["position"], is_reverse))
-    seeds = np.array([zlib.crc32(read.read_id.encode()) for read in outcomes], np.uint32)
-    draw = (seeds.repeat(counts) + sites["position"]) * np.uint32(2654435761) >> 16
+    draw = lottery(np.array([zlib.crc32(read.read_id.encode()) for read in outcomes]))
     scored = sites["status"] == SCORED
     summary["scored"] = np.bincount(bases_of(sites)[scored], minlength=4).tolist()
     summary["sites"] = len(sites)
     tags = keep_records(plan, records)
     names = "\n".join(read.read_id for read in outcomes).encode()
-    arrays = {EVIDENCE: sites, BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.uint16)}
+    arrays = {EVIDENCE: sites, BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.float32)}
     return summary, {**arrays, NAMES: names, **index, **tags}
 
 

@@ -1,4 +1,4 @@
-"""The folder of results. It fills in hiding, and `run.json` appears last."""
+"""The folder of results. They are written to a hidden folder first, and `run.json` appears last."""
 
 import json
 from pathlib import Path
@@ -13,13 +13,15 @@ from modcall.formats import RUN as RUN
 from modcall.formats import SITES as SITES
 from modcall.pipeline.stage import Stage
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SEGMENTS, READS = "segments.bed", "reads.tsv.gz"
-EVIDENCE = "evidence.bin.gz"
+GROUPS = "fractions.tsv"
+EVIDENCE, CONTROL, DECOYS = "evidence.bin.gz", "control.bin", "decoys.npz"
+"""What a part of a run keeps for `merge`."""
 TABLE, FOLDS = "learned.model", "learned.model.folds"
 NAMES = (
     *(CALLS, SITES, FRACTIONS, SEGMENTS, BAM, f"{BAM}.bai", f"{BAM}.csi"),
-    *(READS, EVIDENCE, TABLE, FOLDS, RUN),
+    *(GROUPS, READS, EVIDENCE, CONTROL, DECOYS, TABLE, FOLDS, RUN),
 )
 
 

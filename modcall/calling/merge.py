@@ -16,10 +16,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from modcall.calling import folder as results
+from modcall.calling.control import pack_control
+from modcall.calling.decoys import no_decoys
 from modcall.calling.evidence import ReadEvidence, pack_evidence
 from modcall.calling.findings import describe_results
 from modcall.calling.finishing import finish, index_bam
-from modcall.calling.parts import check_complete, open_bam, read_part, upgrade_run
+from modcall.calling.parts import (
+    check_complete,
+    open_bam,
+    read_control,
+    read_part,
+    read_part_decoys,
+    upgrade_run,
+)
 from modcall.calling.plan import Plan
 from modcall.errors import ModcallError, UsageError
 from modcall.files import open_text
@@ -57,7 +66,6 @@ def merge(
     version = runs[0]["format_version"]
     lengths = dict(zip(header.references, header.lengths, strict=True))
     run = combine_runs(folders, runs, lengths, upgrade_run)
-    run["format_version"] = results.FORMAT_VERSION
     with staged_folder(
         optional_path(output),
         "calls",
@@ -76,7 +84,7 @@ def merge(
             Summary(stage.output, run).check_not_empty()
             index_bam(stage, header, threads)
         else:
-            plan = Plan.of(run, header)
+            plan, run["format_version"] = Plan.of(run, header), results.FORMAT_VERSION
             shards = _write_shards(
                 plan, _join_reads(folders, plan, version), stage.folder("evidence")
             )
@@ -85,7 +93,11 @@ def merge(
                 totals.update(shard.summary["totals"])
             run |= totals.report(run["inputs"]["signal_reads"], has_regions=bool(run["regions"]))
             Summary(stage.output, run).check_not_empty()
-            run |= finish(plan, shards, stage, threads)
+            decoys = read_part_decoys(folders[0], plan) if version > 2 else no_decoys(plan)
+            control = (
+                _control_shards(folders, plan, stage) if version > 2 and run["control"] else None
+            )
+            run |= finish(plan, shards, control, decoys, stage, threads)
         if version == 1:
             run |= _keep_site_counts(folders, runs, plan, stage)
         results.write_run(stage, run)
@@ -149,6 +161,12 @@ def _write_shards(plan: Plan, reads: Iterable[ReadEvidence], folder: Path) -> li
                 summary, contents = summary | more[0], {**contents, **more[1]}
             shards.append(Shard.write(folder / str(len(shards)), summary, contents))
     return shards
+
+
+def _control_shards(folders: Sequence[Path], plan: Plan, stage: Stage) -> list[Shard]:
+    pieces = (rows for part in folders for rows in read_control(part, plan, _SHARD_SIZE))
+    home = stage.folder("control evidence")
+    return [Shard.write(home / str(n), *pack_control(rows)) for n, rows in enumerate(pieces)]
 
 
 def _keep_site_counts(

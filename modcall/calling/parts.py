@@ -1,11 +1,13 @@
-"""Reading the evidence back from a finished part of a run, in either format version."""
+"""Reading the evidence back from a finished part of a run, in any format version."""
 
+import zlib
 from array import array
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
+from zipfile import BadZipFile
 
 import numpy as np
 import pysam
@@ -13,17 +15,16 @@ from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from modcall.calling import folder as results
+from modcall.calling.decoys import ByBase, read_decoys
 from modcall.calling.evidence import ReadEvidence
 from modcall.calling.plan import CERTAIN, Plan
 from modcall.chemistry.bases import BASES, encode, reverse_complement
 from modcall.engines.results import IMPOSSIBLE
 from modcall.errors import ModcallError
 from modcall.files import open_text
+from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.outcomes import CALLED, Outcome
 from modcall.reads.cigar import reference_positions
-from modcall.stats.contexts import CONTEXTS
-
-_USUAL_ERROR, _USUAL_VAGUENESS = 50, 75  # in 255ths; version 1 kept neither
 
 
 def upgrade_run(run: dict[str, Any]) -> dict[str, Any]:
@@ -51,6 +52,8 @@ def open_bam(part: Path) -> pysam.AlignmentFile:
 
 def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
     """In the order of `reads.tsv.gz`. A read that was skipped has no sites."""
+    # A row of version 2 ends with a byte for the site and one for each slot, which are not needed.
+    size = plan.dtype.itemsize + (version == 2) * (1 + plan.slots.shape[1])
     with ExitStack() as stack:
         try:
             reads, bam = (
@@ -68,9 +71,10 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
                 if record:
                     _restore_lowered_calls(record)
                 if version > 1:
-                    sites = np.frombuffer(
-                        stored.read(read.sites * plan.dtype.itemsize), plan.dtype, read.sites
+                    rows = np.frombuffer(stored.read(read.sites * size), np.uint8).reshape(
+                        read.sites, size
                     )
+                    sites = rows[:, : plan.dtype.itemsize].copy().view(plan.dtype)[:, 0]
                     yield ReadEvidence(read, record, sites)
                 else:
                     yield ReadEvidence(read, record, _from_rows(stored, read, record, plan))
@@ -85,6 +89,23 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
             isal_zlib.error,
         ) as error:
             raise _changed(part) from error
+
+
+def read_control(part: Path, plan: Plan, rows: int) -> Iterator[NDArray[Any]]:
+    """The control's read-sites, so many at a time."""
+    try:
+        with (part / results.CONTROL).open("rb") as file:
+            while block := file.read(rows * plan.control_dtype.itemsize):
+                yield np.frombuffer(block, plan.control_dtype)
+    except (OSError, ValueError) as error:
+        raise _changed(part) from error
+
+
+def read_part_decoys(part: Path, plan: Plan) -> ByBase:
+    try:
+        return read_decoys(part / results.DECOYS, plan)
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
+        raise _changed(part) from error
 
 
 def _restore_lowered_calls(record: pysam.AlignedSegment) -> None:
@@ -144,7 +165,6 @@ def _from_rows(
     sites, bases = np.zeros(len(position), plan.dtype), bases[first]
     sites["llr"], sites["position"] = np.where(plan.slots[bases] < 0, IMPOSSIBLE, llr), position
     sites["context"], sites["ordinal"] = bases * CONTEXTS, -1
-    sites["table_error"], sites["vagueness"] = _USUAL_ERROR, _USUAL_VAGUENESS
     sites["is_reverse"] = record.is_reverse
     if record.query_sequence:
         called, at = encode(record.query_sequence), reference_positions(record)

@@ -1,15 +1,42 @@
 """The rows of `sites.bed`: counts of calls at each site, in modkit's bedMethyl format."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
+from modcall.calling.collecting import Evidence, Pileup
 from modcall.calling.plan import NO_CALL, Plan
+from modcall.calling.reads import VERDICTS
+from modcall.calling.sites import STATUS
 from modcall.engines.results import DELETION, OTHER_BASE
 from modcall.formats.rows import Numbers, Words, format_rows
+from modcall.model.posterior import UNDETERMINED, VARIANT
+from modcall.pipeline.runner import Packed
+from modcall.pipeline.shards import Shard
+from modcall.pipeline.windows import Window
 from modcall.stats.thresholds import Verdict
 
+PILEUP = "pileup"
 
-def format_pileup(
+
+def count_calls(
+    evidence: Evidence, window: Window, weighed: Shard, by_read: Sequence[Shard]
+) -> Packed:
+    """A window's part of the file, from its sites' statuses and its read-sites' final calls."""
+    plan, pileup, slots = evidence.plan, Pileup(evidence, window), evidence.plan.slots.shape[1]
+    verdicts = pileup.gathered.take(by_read, VERDICTS, (np.uint8, (slots,)))[pileup.is_scored]
+    cells = (pileup.site[pileup.is_scored, None] * slots + np.arange(slots)) * 4 + verdicts
+    calls = np.bincount(cells.ravel(), minlength=4 * slots * len(pileup.keys)).reshape(-1, slots, 4)
+    status = weighed.array(STATUS).reshape(-1, slots)
+    # As in modkit, a site without one confident call has no percentage, and so no row.
+    has_calls = calls[..., : Verdict.UNCERTAIN].any(axis=2)
+    is_wanted = (status < UNDETERMINED) & has_calls | (status == VARIANT)
+    rows, text = _format(plan, pileup.keys, pileup.bases, is_wanted, calls, pileup.by_status)
+    return {"rows": rows}, {PILEUP: text}
+
+
+def _format(
     plan: Plan,
     keys: NDArray[np.int64],
     bases: NDArray[np.uint16],

@@ -14,8 +14,8 @@ from modcall.chemistry.modifications import Modification
 from modcall.formats.bam_pieces import stand_in_header
 from modcall.formats.modbam_tags import is_from_megalodon
 from modcall.formats.modbam_writing import tag_codes
+from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.windows import Coordinates
-from modcall.stats.contexts import CONTEXTS
 
 Prior = Literal["learned", "flat"]
 
@@ -39,15 +39,11 @@ class Plan:
     """Of `calls.bam`."""
     is_part: bool
     """A run over only some regions keeps what `merge` needs."""
-    may_be_biased: bool
-    """Whether the table's error may be the same at every site. RNA levels differ so between runs,
-    unless a control or learning has fitted the table to this one."""
 
     @classmethod
     def of(cls, run: dict[str, Any], header: pysam.AlignmentHeader) -> Self:
         table, settings = run["table"], run["settings"]
         mods, rivals = ([Modification(**m) for m in table[k]] for k in ("modifications", "rivals"))
-        is_fitted = run["inputs"]["control"] or (run["learning"] or {}).get("found")
         return cls(
             mods,
             rivals,
@@ -56,7 +52,6 @@ class Plan:
             settings["prior"],
             header,
             bool(run["regions"]),
-            mods[0].molecule == "rna" and not is_fitted,
         )
 
     @cached_property
@@ -83,6 +78,11 @@ class Plan:
         return np.array([row + [-1] * (max(map(len, rows)) - len(row)) for row in rows])
 
     @cached_property
+    def bases(self) -> dict[int, int]:
+        """The code of each base that is called, and its number of slots."""
+        return {base: n for base, n in enumerate((self.slots >= 0).sum(axis=1).tolist()) if n}
+
+    @cached_property
     def is_reported(self) -> NDArray[np.bool_]:
         """For each of `slots`."""
         return (self.slots >= 0) & (self.slots < len(self.modifications))
@@ -100,10 +100,19 @@ class Plan:
                 ("is_reverse", "?"),
                 ("status", "u1"),
                 ("motif", "u1"),  # counted from 1
-                ("table_error", "u1"),  # these two in 255ths
-                ("vagueness", "u1", slots),
             ]
         )
+
+    @cached_property
+    def control_dtype(self) -> np.dtype:
+        """Of a control's read-site."""
+        return np.dtype([("key", "<i8"), ("llr", "<f4", (self.slots.shape[1],))])
+
+    @cached_property
+    def weighed_dtype(self) -> np.dtype:
+        """Of what the model makes of a read-site; the fields are those of `Weighed`."""
+        numbers = [(name, "<f2") for name in ("llr", "log_odds", "correction")]
+        return np.dtype([*numbers, ("shares", "<f2", (self.slots.shape[1],))])
 
 
 def bases_of(evidence: NDArray[Any]) -> NDArray[np.uint16]:

@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.calling.evidence import BOUNDS, EVIDENCE, NAMES, READS
+from modcall.calling.modelling import WEIGHED, Chains, Models, by_group
 from modcall.calling.plan import CERTAIN, DECIMALS, LLR_DECIMALS, SCORED, Plan, bases_of
-from modcall.calling.rates import PROBABILITIES, Rates, by_modification
 from modcall.calling.tags import finish_records
 from modcall.files import compress
 from modcall.formats.rows import Numbers, Words, format_rows
+from modcall.kernels import Singles
+from modcall.model import tracts
+from modcall.model.competing import flat_posteriors
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Contents, Shard
-from modcall.stats.contexts import against_others
-from modcall.stats.segments import find_segments
 from modcall.stats.thresholds import Verdict, apply_threshold
 
 CALL_COLUMNS = (
@@ -31,17 +32,26 @@ CALL_COLUMNS = (
 )
 CALL_NAMES = ("modified", "canonical", "uncertain")
 CALLS, RECORDS, SEGMENTS = "calls", "records", "segments"
-SEGMENT_KEYS = "segment_keys"
+SEGMENT_KEYS, VERDICTS = "segment_keys", "verdicts"
 
 _ROWS_AT_ONCE = 16_384  # so that their text stays in the cache
 _CALL_OF_VERDICT = np.array([0, 1, 2, 2])
 """Where another modification won, the base is neither this one nor canonical."""
 
 
-def write_reads(plan: Plan, shard: Shard, priors: Shard, rates: Rates) -> Packed:
+def write_reads(plan: Plan, shard: Shard, weighed: Shard, models: Models, chains: Chains) -> Packed:
     """A part of a run keeps its evidence too, from which `merge` starts."""
     sites, bounds = shard.array(EVIDENCE, plan.dtype), shard.array(BOUNDS, np.int32)
-    probabilities = priors.array(PROBABILITIES, np.uint16).reshape(len(sites), -1)
+    own = weighed.array(WEIGHED, plan.weighed_dtype)
+    llr = sites["llr"] - own["correction"][:, None].astype(np.float32)
+    posterior = np.zeros(len(sites), np.float32)
+    for key, rows, molecules in by_group(plan, models, sites, own, bounds):
+        posterior[rows] = tracts.probabilities(molecules, chains.get(key))
+    posterior = posterior[:, None] * own["shares"]
+    is_open = own["shares"].any(axis=1, keepdims=True)
+    probabilities = _rounded(
+        posterior if plan.prior == "learned" else flat_posteriors(llr) * is_open
+    )
     names = shard.read(NAMES).decode().split("\n")
     contig, strands = shard.array(READS, np.int32).reshape(-1, 2).T
     contigs = [plan.coordinates.contigs[number] for number in contig.tolist()]
@@ -51,7 +61,6 @@ def write_reads(plan: Plan, shard: Shard, priors: Shard, rates: Rates) -> Packed
     cells, slots = np.flatnonzero(is_listed), is_listed.shape[1]
     calls, mods = _CALL_OF_VERDICT.take(verdicts.take(cells)), plan.slots.take(bases, axis=0)
     read = np.arange(len(names)).repeat(np.diff(cells.searchsorted(bounds * slots)))
-    llr = np.ascontiguousarray(sites["llr"])
     labels = [f"{name}\t{contig}" for name, contig in zip(names, contigs, strict=True)]
 
     def format_calls(start: int) -> bytes:
@@ -69,15 +78,25 @@ def write_reads(plan: Plan, shard: Shard, priors: Shard, rates: Rates) -> Packed
         )
         return compress(format_rows(len(own), columns))
 
-    segments = _segments(plan, sites, bounds, verdicts, rates)
+    segments = _segments(plan, sites, bounds, verdicts, posterior)
     contents: Contents = {
         CALLS: b"".join(map(format_calls, range(0, len(cells), _ROWS_AT_ONCE))),
         RECORDS: finish_records(plan, shard, sites, bounds, probabilities),
         SEGMENTS: _format_segments(plan, segments, names, contigs, strands),
         SEGMENT_KEYS: plan.coordinates.keys(contig[segments[:, 0]], segments[:, 1], 0),
+        VERDICTS: verdicts.astype(np.uint8),
         EVIDENCE: compress(sites.tobytes()) if plan.is_part else b"",
     }
     return {"calls": np.bincount(calls, minlength=3).tolist(), "segments": len(segments)}, contents
+
+
+def _rounded(posterior: Singles) -> NDArray[np.int64]:
+    """In parts of `CERTAIN`, of which a row has no more in all."""
+    probabilities = np.rint(posterior.astype(np.float64) * CERTAIN).astype(np.int64)
+    excess = probabilities.sum(axis=1) - CERTAIN
+    if len(over := np.flatnonzero(excess > 0)):
+        probabilities[over, probabilities[over].argmax(axis=1)] -= excess[over]
+    return probabilities
 
 
 def _segments(
@@ -85,19 +104,23 @@ def _segments(
     sites: NDArray[Any],
     bounds: NDArray[np.int32],
     verdicts: NDArray[Any],
-    rates: Rates,
+    posterior: Singles,
 ) -> NDArray[np.int64]:
     """Rows of read, start, end, modification, sites and modified calls, sorted."""
     found = [np.zeros((0, 6), np.int64)]
-    for base, slot, rows, own_bounds in by_modification(plan, sites, bounds):
-        if plan.is_reported[base, slot]:
-            own = sites.take(rows)
-            llr = against_others(own["llr"], rates.by_context.take(own["context"], axis=0), slot)
-            is_called = verdicts[:, slot].take(rows) == Verdict.MODIFIED
-            read, first, last, calls = find_segments(llr, is_called, own_bounds).T
-            start, end = own["position"][first], own["position"][last] + 1
-            mod = np.full(len(read), plan.slots[base, slot])
-            found.append(np.stack([read, start, end, mod, last + 1 - first, calls], axis=1))
+    bases, is_scored = bases_of(sites), sites["status"] == SCORED
+    for base, slot in np.argwhere(plan.is_reported).tolist():
+        rows = np.flatnonzero(is_scored & (bases == base))
+        is_called, positions = verdicts[rows, slot] == Verdict.MODIFIED, sites["position"][rows]
+        read, first, last, calls = tracts.find_segments(
+            posterior[rows, slot], is_called, rows.searchsorted(bounds)
+        ).T
+        start, end, mod = (
+            positions[first],
+            positions[last] + 1,
+            np.full(len(read), plan.slots[base, slot]),
+        )
+        found.append(np.stack([read, start, end, mod, last + 1 - first, calls], axis=1))
     segments = np.concatenate(found)
     return segments[np.lexsort(segments.T[3::-1])]
 

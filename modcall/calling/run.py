@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from modcall.calling import folder as results
-from modcall.calling.control import ControlledEngine, measure_errors, open_control
+from modcall.calling.control import open_control, score_control
+from modcall.calling.decoys import checksum, no_decoys, run_decoys
 from modcall.calling.evidence import EvidenceJob
 from modcall.calling.findings import describe_results
 from modcall.calling.finishing import finish
@@ -17,7 +18,7 @@ from modcall.calling.plan import Plan, Prior
 from modcall.calling.record import describe_run
 from modcall.calling.tables import HeldOutEngine, choose_tables
 from modcall.engines.base import Engine
-from modcall.engines.native import Control, NativeEngine
+from modcall.engines.native import NativeEngine
 from modcall.errors import UsageError
 from modcall.formats.modbam_writing import output_header
 from modcall.pipeline.runner import BATCH_BASES, account, map_reads
@@ -93,11 +94,9 @@ def call(
         )
         table, asked = tables.table, tables.table.modifications[: tables.asked]
         targets = replace(tables.targets, neighbours=tables.neighbours)
-        control = measure_errors(unmodified, sample, table, stage) if unmodified else None
-        make = partial(_make_engine, engine, control, optional_path(signalalign_dir))
+        make = partial(_make_engine, engine, optional_path(signalalign_dir))
         scorer = HeldOutEngine(tables, make)
         scorer.prepare()
-        controlled = unmodified and ControlledEngine(scorer, unmodified, sample, targets, stage)
 
         run = describe_run(sample, samples.control, tables, model_files(model))
         run["learning"] = tables.learning
@@ -106,13 +105,20 @@ def call(
             "motifs": [str(motif) for motif in targets.motifs],
             "threshold": threshold,
             "prior": prior,
-            "min_mapq": samples.sample.min_mapq,
+            "min_mapq": sample.min_mapq.primary,
         }
         if departures := getattr(scorer.main, "departures", None):
             run["settings"]["departures"] = departures
         plan = Plan.of(run, output_header(sample.alignments.header, asked))
+        decoys = (
+            run_decoys(plan, table, sample, unmodified, targets, seed)
+            if engine == "native"
+            else no_decoys(plan)
+        )
+        run["checksums"]["decoys"] = checksum(decoys)
+        control = score_control(plan, scorer, unmodified, targets, stage) if unmodified else None
         shards = map_reads(
-            EvidenceJob(plan, controlled or scorer),
+            EvidenceJob(plan, scorer),
             sample,
             targets,
             stage.folder("evidence"),
@@ -123,7 +129,7 @@ def call(
         run |= account(shards, sample)
         if not allow_empty:
             Summary(stage.output, run).check_not_empty()
-        run |= finish(plan, shards, stage, sample.threads)
+        run |= finish(plan, shards, control, decoys, stage, sample.threads)
         results.write_run(stage, run)
     summary = Summary(stage.output, run, details=describe_results(run))
     summary.conclude(is_part=allow_empty)
@@ -152,14 +158,12 @@ def _check_options(
         raise UsageError("only the native engine uses --control-reads; leave out --engine")
 
 
-def _make_engine(
-    engine: str | Engine, control: Control | None, signalalign_dir: Path | None, table: KmerTable
-) -> Engine:
+def _make_engine(engine: str | Engine, signalalign_dir: Path | None, table: KmerTable) -> Engine:
     if engine == "signalalign":
         from modcall.engines.signalalign import SignalAlignEngine
 
         return SignalAlignEngine(table, signalalign_dir)
-    return NativeEngine(table, control=control) if isinstance(engine, str) else engine
+    return NativeEngine(table) if isinstance(engine, str) else engine
 
 
 def _worker_count(engine: str | Engine, threads: int | None, cores: int) -> int:

@@ -1,6 +1,6 @@
 """Regrouping by position what shards hold by read, a window of the reference at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,13 +85,20 @@ def plan_windows(shards: Sequence[Shard], rows: int) -> list[Window]:
     ]
 
 
-def gather(window: Window, shards: Sequence[Shard]) -> Gathered:
+def gather(
+    window: Window,
+    shards: Sequence[Shard],
+    is_kept: Callable[[NDArray[np.int64]], NDArray[np.bool_]] | None = None,
+) -> Gathered:
+    """`is_kept` may choose among the keys."""
     keys, pieces = [], []
     for number in window.shards:
         own = shards[number].array(KEYS, np.int64)
         part = slice(*own.searchsorted([window.start, window.end]))
-        keys.append(own[part].copy())
-        pieces.append((number, shards[number].array(ORDER, np.int32)[part].copy()))
+        own, rows = own[part], shards[number].array(ORDER, np.int32)[part]
+        kept = is_kept(own) if is_kept else slice(None)
+        keys.append(own[kept].copy())
+        pieces.append((number, rows[kept].copy()))
     merged, order = sort_keys(np.concatenate(keys))
     return Gathered(merged, pieces, order)
 

@@ -13,8 +13,8 @@ from modcall.chemistry.bases import UNKNOWN, Codes
 from modcall.engines.native import NativeEngine
 from modcall.errors import ReadSkipped
 from modcall.kernels import Integers
+from modcall.model.competing import flat_posteriors
 from modcall.reads.read import Candidates, Read
-from modcall.stats.priors import posteriors
 from modcall.tables.table import Floats, parent_codes
 
 FLANK = 4
@@ -48,7 +48,7 @@ def observe(engine: NativeEngine, read: Read, candidates: Candidates) -> Observa
     site, reach = candidates.index[candidates.wanted][0], k - 1 + FLANK
     neighbours, posterior = candidates.index[~candidates.wanted], np.nan
     if read.bases[site] in parent_codes(engine.table.modifications)[4:]:
-        posterior = posteriors(engine.score(read, candidates).llr[candidates.wanted])[0]
+        posterior = flat_posteriors(engine.score(read, candidates).llr[candidates.wanted])[0]
     else:
         candidates = Candidates(neighbours, np.zeros(len(neighbours), bool))
     alignment = engine.align(read, candidates)

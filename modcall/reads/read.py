@@ -1,5 +1,6 @@
 """One read as the engines see it: its signal and the stretch of reference that it came from."""
 
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,12 @@ class Read:
     """The 0-based coordinate of each of `bases`; they fall along a reverse read."""
     basecall_index: NDArray[np.int32]
     """For each of `bases`, the called base aligned to it, or -1 at a deletion."""
+
+    @property
+    def keys(self) -> NDArray[np.int64]:
+        """For each of `bases`, a number that all reads share at that position and strand."""
+        contig = zlib.crc32(self.contig.encode()) >> 2
+        return (contig << 32 | self.positions) * 2 + self.is_reverse
 
 
 @dataclass(frozen=True)

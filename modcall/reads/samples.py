@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from modcall.errors import ModcallError, UsageError
+from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.inputs import Inputs, PathName
 from modcall.reads.pool import pool_alignments
 from modcall.reads.read import Candidates, Read
@@ -19,6 +20,7 @@ MOST_SITES = 50_000
 MOST_SAMPLES = 50_000_000
 _LEAST_READS = 8
 """However long they are: learning checks reads against one another."""
+_STRETCH, _DEEP, _MOST_POOLED, _MOST_OVERLAPPING = 1 << 14, 120, 20_000, 1000
 _OWN_OPTIONS = ("bam", "fastq", "read_list")
 
 
@@ -129,6 +131,33 @@ def draw_reads(
             f"no read of {reads.inputs.name} can be used ({why or 'none is aligned there'}); "
             "check the sites, regions and filters"
         )
+    return drawn
+
+
+def draw_overlapping(
+    reads: ReadSet, targets: Targets, bases: int, seed: int
+) -> list[tuple[Read, Candidates]]:
+    """Reads with about so many bases, which pile up as deeply as the run allows.
+
+    They come from a few stretches of the reference, the same ones in every sample and whatever the
+    regions are. No stretch gives more than `_DEEP` reads.
+    """
+    targets = replace(targets, regions=None)
+    pool = reads.first_usable(
+        pool_alignments(reads.alignments, targets.sites, seed), targets, _MOST_POOLED, seed
+    )
+    names = (
+        f"{reads.alignments.contigs[n]}:{start // _STRETCH}"
+        for n, start in pool[["contig_number", "start"]].tolist()
+    )
+    stretch = hash_ids(pack_ids(names), seed)
+    order = stretch.argsort(kind="stable")
+    rows = pool[order[np.arange(len(order)) - stretch[order].searchsorted(stretch[order]) < _DEEP]]
+    enough = (rows["read_end"] - rows["read_start"]).clip(max=_STRETCH).cumsum().searchsorted(bases)
+    drawn = list(
+        reads.iterate(targets, reads.entries_of(rows[: enough + 1][:_MOST_OVERLAPPING], targets))
+    )
+    reads.release()
     return drawn
 
 

@@ -15,7 +15,6 @@ from modcall.chemistry.pores import DEFAULT_CHEMISTRY, Chemistry, get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.files import staging_folder
 from modcall.progress import progress
-from modcall.reads import DEFAULT_MIN_MAPQ
 from modcall.reads.inputs import Inputs, PathName, several
 from modcall.reads.readset import ReadSet
 from modcall.reads.reference import Reference
@@ -93,7 +92,7 @@ def _real_inputs(settings: Settings, chemistry: str | None) -> Inputs | None:
         regions=settings.regions,
         read_list=settings.read_list,
         chemistry=chemistry,
-        min_mapq=DEFAULT_MIN_MAPQ if settings.min_mapq is None else settings.min_mapq,
+        min_mapq=settings.min_mapq,
     ).completed()
 
 

@@ -14,7 +14,7 @@ def only(table: KmerTable, chosen: Sequence[int]) -> KmerTable:
     return replace(
         table,
         modifications=tuple(table.modifications[number] for number in chosen),
-        shifts=tuple(_recoded(window, table.letters, codes) for window in table.shifts if chosen),
+        shifts=tuple(recoded(window, table.letters, codes) for window in table.shifts if chosen),
         effects=tuple(table.effects[number] for number in chosen if table.effects),
     )
 
@@ -26,7 +26,7 @@ def join(table: KmerTable, other: KmerTable) -> KmerTable:
     ours[: table.letters], theirs[table.letters :] = range(table.letters), range(4, other.letters)
     shifts = []
     for first, second in zip(table.shifts, other.shifts, strict=True):
-        a, b = _recoded(first, table.letters, ours), _recoded(second, other.letters, theirs)
+        a, b = recoded(first, table.letters, ours), recoded(second, other.letters, theirs)
         uncertainty = np.hypot(a.uncertainty, b.uncertainty)
         shifts.append(Shifts(a.start, a.width, a.level + b.level, a.spread + b.spread, uncertainty))
     effects = tuple(
@@ -37,7 +37,7 @@ def join(table: KmerTable, other: KmerTable) -> KmerTable:
     return replace(table, modifications=modifications, shifts=tuple(shifts), effects=effects)
 
 
-def _recoded(window: Shifts, letters: int, codes: np.ndarray) -> Shifts:
+def recoded(window: Shifts, letters: int, codes: np.ndarray) -> Shifts:
     """A window over new letters, each of which behaves as one of the old `codes`."""
     columns = []
     for column in (window.level, window.spread, window.uncertainty):

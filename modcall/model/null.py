@@ -1,0 +1,372 @@
+"""The empirical null: what unmodified sites look like in this run, measured on decoy sites.
+
+The decoys give the distribution of one read's ratio, whatever its spread, skew and tails. Those
+with several reads also give the size of the position errors, how often a site's reads split for
+no reason, and how far the control's position errors are from the sample's.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammainc, ndtr, ndtri, stdtr
+
+from modcall.kernels import Integers, Singles
+from modcall.model.likelihood import (
+    EFFECTS,
+    ERRORS,
+    FRACTIONS,
+    BinProbabilities,
+    likelihoods,
+    marginalise,
+    noise_below,
+)
+from modcall.model.sites import Design, Reads, Sites, lottery
+
+Floats = NDArray[np.float64]
+
+_QUANTILES = ndtr(np.linspace(-1, 2.5, 13))
+"""Bins meet at these quantiles of the decoys."""
+BINS = len(_QUANTILES) + 1
+_LARGEST_LLR = 5.0
+"""The engine bounds its ratios a little beyond this, at a value that depends on the table."""
+_STRATUM_READS, _MOST_STRATA = 2500, 4
+_LEAST_DECOYS = 400
+_SITES_FITTED = 2000
+
+_SPREADS = np.array([0.1, 0.15, 0.2, 0.26, 0.33, 0.4, 0.5, 0.6, 0.75, 0.9, 1.1])
+_FREEDOMS = (3.0, 5.0, 10.0)
+_BORDERS = (FRACTIONS[1:] + FRACTIONS[:-1]) / 2
+_USUAL_ARTEFACTS = np.diff(gammainc(0.1, _BORDERS / 0.12), prepend=0, append=1)
+"""A gamma distribution like that of real DNA, which counts for `_PRIOR_SITES` decoy sites."""
+_PRIOR_SITES = 20
+EM_STEPS = 60
+
+
+def error_weights(
+    centre: np.ndarray | float, spread: np.ndarray | float, freedom: float, grid: Floats = ERRORS
+) -> Floats:
+    """Student's t with this SD, as a weight for each point of a grid along a new last axis."""
+    scale = np.asarray(spread)[..., None] * np.sqrt(1 - 2 / freedom)
+    borders = (grid[1:] + grid[:-1]) / 2 - np.asarray(centre)[..., None]
+    return np.diff(stdtr(freedom, borders / scale), prepend=0, append=1) + 1e-9
+
+
+def onto_fractions(values: np.ndarray) -> Floats:
+    """Each value split between the two nearest of `FRACTIONS`, along a new last axis."""
+    place = np.interp(values, FRACTIONS, np.arange(len(FRACTIONS)))
+    return (1 - abs(place[..., None] - np.arange(len(FRACTIONS)))).clip(0)
+
+
+_RAISED = onto_fractions(FRACTIONS[:, None] + (1 - FRACTIONS[:, None]) * FRACTIONS)
+"""By artefact and true fraction, the fraction of reads that look modified."""
+
+
+class Binned(NamedTuple):
+    """Sites as counts of reads in each bin. Sites with the same counts are listed once."""
+
+    strata: Integers
+    counts: Singles
+    control: Singles
+    first: Integers
+    """For each of these distinct sites, one site that it stands for."""
+    of_site: Integers
+    """For each site that was given, its number among the distinct ones."""
+    bins: Integers
+    """Of each of the sample's read-sites."""
+
+    @property
+    def weights(self) -> Integers:
+        return np.bincount(self.of_site)
+
+
+class Position(NamedTuple):
+    """What is believed of each site before the sample's reads are seen."""
+
+    control_errors: Singles | None
+    """The posterior of the position error in the control, if there is one."""
+    control_artefacts: Floats | None
+    """The posterior of the artefact fraction there."""
+
+    def mean_error(self, sites: int) -> Floats:
+        return np.zeros(sites) if self.control_errors is None else self.control_errors @ ERRORS
+
+
+@dataclass(frozen=True)
+class Null:
+    shares: Floats
+    """The weight of each of the base's modifications in the ratio for carrying any of them."""
+    borders: Floats
+    """The separations at which sites pass from one stratum to the next."""
+    edges: Floats
+    """For each stratum, the ratios at which its bins meet."""
+    below: Floats
+    """The fraction of decoy reads at or below each edge."""
+    negative: Floats
+    """For each stratum, the fraction of decoy reads with a negative ratio."""
+    design: Design
+    spread: float = 0.5
+    """The SD of the position errors, in units of the noise."""
+    freedom: float = 5.0
+    """Their degrees of freedom, as Student's t."""
+    artefacts: Floats = field(default_factory=_USUAL_ARTEFACTS.copy)
+    """For each of `FRACTIONS`, the probability that so many of an unmodified site's reads split
+    off and look modified, as they do where the signal can be aligned in two ways."""
+    run_spread: float = 0.26
+    """The SD of the difference between a position's errors in the sample and in the control."""
+
+    @cached_property
+    def effects(self) -> Floats:
+        """For each stratum, the effect that the table claims. A ratio of 0 lies halfway to it."""
+        halfway = ndtri(self.negative) * np.hypot(1, self.spread)
+        return (2 * halfway).clip(EFFECTS[0], EFFECTS[-1])
+
+    @property
+    def effect_spread(self) -> float:
+        """The SD of the log of an effect about the claim, between sites and between groups."""
+        return 0.2 + 0.4 * self.design.uncertainty
+
+    def effect_weights(self, strength: np.ndarray | float = 1.0) -> Floats:
+        """By stratum, the prior of a site's effect, if effects are `strength` times the claim."""
+        centres = np.log(np.asarray(strength)[..., None] * self.effects)[..., None]
+        weights = np.exp(-0.5 * ((np.log(EFFECTS) - centres) / self.effect_spread) ** 2) + 1e-4
+        weights *= np.gradient(np.log(EFFECTS))
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    @cached_property
+    def bins(self) -> BinProbabilities:
+        """The bins are cut so that the model gives each the fraction of decoys that it has."""
+        scores = np.linspace(-7, 12, 191)
+        errors = error_weights(0, self.spread, self.freedom)
+        plain, *shifted = (
+            noise_below(scores - ERRORS[:, None] - np.append(0, EFFECTS)[:, None, None]).transpose(
+                0, 2, 1
+            )
+            @ errors
+        )
+        artefacts = self.artefacts @ FRACTIONS
+        cumulative = (1 - artefacts) * plain + artefacts * self.effect_weights() @ shifted
+        cuts = [
+            np.interp(ndtri(below), ndtri(own.clip(1e-12, 1 - 1e-12)), scores)
+            for below, own in zip(self.below, cumulative, strict=True)
+        ]
+        return BinProbabilities.between(np.array(cuts))
+
+    def score(self, reads: Reads) -> Singles:
+        return any_modification(reads.llr, self.shares)
+
+    def bin(self, sites: Sites, labels: Integers | int = 0) -> Binned:
+        """Sites with different `labels` are kept apart."""
+        strata = self.borders.searchsorted(sites.about["separation"], "right")
+        codes = np.random.default_rng(0).integers(0, 2**63, (2, BINS + 1))
+        signature = strata * codes[0, BINS] + labels * codes[1, BINS]
+        bins = [self._bins_of(reads, strata) for reads in (sites.sample, sites.control)]
+        for reads, own, code in zip((sites.sample, sites.control), bins, codes, strict=True):
+            signature += np.diff(
+                np.append(0, code[own].cumsum())[np.append(0, reads.depth.cumsum())]
+            )
+        _, first, of_site = np.unique(signature, return_index=True, return_inverse=True)
+        is_first = np.zeros(len(sites), bool)
+        is_first[first] = True
+        counts = []
+        for reads, own in zip((sites.sample, sites.control), bins, strict=True):
+            cells = (BINS * of_site.repeat(reads.depth) + own)[is_first.repeat(reads.depth)]
+            counts.append(
+                np.bincount(cells, minlength=BINS * len(first)).reshape(-1, BINS).astype(np.float32)
+            )
+        return Binned(strata[first], counts[0], counts[1], first, of_site, bins[0])
+
+    def _bins_of(self, reads: Reads, strata: Integers) -> Integers:
+        """The strata's edges are laid end to end, so that one search serves them all."""
+        gap = 4 * _LARGEST_LLR
+        edges = (self.edges + gap * np.arange(len(self.edges))[:, None]).ravel()
+        own = strata.repeat(reads.depth)
+        scores = self.score(reads).clip(-_LARGEST_LLR, _LARGEST_LLR)
+        return edges.searchsorted(scores + gap * own) - own * (BINS - 1)
+
+    def within_bins(self, reads: Reads, strata: Integers, bins: Integers) -> Singles:
+        """How far each read's ratio lies from the middle of its bin, which the counts ignore."""
+        edges = np.pad(self.edges, ((0, 0), (1, 1)), "edge") + np.r_[-2, [0] * (BINS - 1), 2]
+        middles = ((edges[:, 1:] + edges[:, :-1]) / 2).astype(np.float32)
+        return (self.score(reads) - middles[strata, bins]).clip(-2, 2)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """For each stratum, what a unit of the latent score adds to the engine's ratio."""
+        return (
+            np.ptp(self.edges, axis=1)
+            / (np.ptp(ndtri(self.below), axis=1) + 1e-9)
+            / np.hypot(1, self.spread)
+        )
+
+    def position(self, binned: Binned) -> Position:
+        """The one place where a control informs the model."""
+        if not binned.control.any():
+            return Position(None, None)
+        found = marginalise(
+            self.bins,
+            binned.strata,
+            binned.control,
+            error_weights(0, self.spread, self.freedom),
+            self.effect_weights()[binned.strata],
+            self.artefacts,
+        )
+        seen = found.by_fraction * self.artefacts
+        return Position(found.by_error, seen / seen.sum(axis=1, keepdims=True))
+
+    def sample_errors(
+        self, position: Position, shift: Floats, extra: Floats, weights: Floats | None = None
+    ) -> np.ndarray:
+        """The prior of the sample's position error, by site, hypothesis and error.
+
+        Each hypothesis has a shift that all sites share, and an SD that adds to their spread.
+        With `weights`, they are mixed into one. Without a control, all sites have the same prior
+        and the first axis has one entry.
+        """
+        if position.control_errors is None:
+            steps = error_weights(shift, np.hypot(self.spread, extra), self.freedom)[None]
+        else:
+            steps = error_weights(
+                ERRORS[:, None] + shift, np.hypot(self.run_spread, extra), self.freedom
+            )
+        steps = steps if weights is None else (weights @ steps)[:, None]
+        return (
+            steps
+            if position.control_errors is None
+            else np.tensordot(position.control_errors, steps, 1)
+        )
+
+    def unmodified_fit(
+        self, position: Position, by_error: Singles, shift: Floats, extra: Floats
+    ) -> Singles:
+        """By site and hypothesis, likelihoods `by_error` summed under `sample_errors`."""
+        if position.control_errors is None:
+            return by_error @ self.sample_errors(position, shift, extra)[0].T.astype(np.float32)
+        # Only the step from the control's error to the sample's matters, so sum along diagonals.
+        count = len(ERRORS)
+        padded = np.pad(by_error, ((0, 0), (count - 1, count - 1)))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, count, axis=1)
+        by_step = np.einsum("sde,se->sd", windows, position.control_errors)
+        steps = (ERRORS[1] - ERRORS[0]) * np.arange(1 - count, count)
+        weights = error_weights(shift, np.hypot(self.run_spread, extra), self.freedom, steps)
+        return by_step @ weights.T.astype(np.float32)
+
+
+def site_artefacts(usual: Floats, position: Position) -> Floats:
+    """For each site, the prior of the artefact fraction.
+
+    A control with an artefact at a site shows that the sample is as likely as not to have it too.
+    """
+    if position.control_artefacts is None:
+        return usual[None]
+    return (usual + position.control_artefacts) / 2
+
+
+def apparent_fractions(usual: Floats) -> Floats:
+    """By artefact, true fraction and apparent fraction, the probability of the last.
+
+    Modified reads can look unmodified too, as often as the reverse.
+    """
+    lowered = onto_fractions((1 - FRACTIONS[:, None]) * FRACTIONS)
+    return np.tensordot(usual, lowered, 1) @ _RAISED
+
+
+def expected_counts(by_fraction: np.ndarray, weights: np.ndarray, prior: Floats) -> Floats:
+    """The E step for a mixture: how many of the sites each of `FRACTIONS` accounts for."""
+    return prior * ((weights / (by_fraction @ prior + 1e-300)) @ by_fraction)
+
+
+def any_modification(llr: Singles, shares: Floats) -> Singles:
+    """The log-likelihood ratio for carrying any of the modifications, which have these weights."""
+    return llr[:, 0] if len(shares) == 1 else np.log(np.exp(llr) @ shares.astype(np.float32))
+
+
+def fit_null(decoys: Sites, sites: Sites, shares: Floats, design: Design) -> Null:
+    """`sites` serve only to choose the strata, and to stand in if there are too few decoys."""
+    null = _fit_bins(decoys, sites, shares, design)
+    deep = np.flatnonzero(decoys.sample.depth + decoys.control.depth > 1)
+    deep = decoys.take(deep[lottery(decoys.about["key"][deep]).argsort()[:_SITES_FITTED]])
+    alone = deep.where(deep.sample.depth > 1).without_control()
+    for _ in range(3 if len(alone) else 0):
+        null = _fit_position_errors(null, alone)
+    paired = deep.where((deep.sample.depth > 0) & (deep.control.depth > 0))
+    return _fit_run_spread(null, paired) if len(paired) else null
+
+
+def _fit_bins(decoys: Sites, sites: Sites, shares: Floats, design: Design) -> Null:
+    """Each stratum has about as many of the sites, and its bins are quantiles of its decoys."""
+    scores = any_modification(decoys.sample.llr, shares)
+    count = int(np.clip(len(scores) // _STRATUM_READS, 1, _MOST_STRATA))
+    borders = np.unique(np.quantile(sites.about["separation"], np.arange(1, count) / count))
+    of_decoy, of_site = (
+        borders.searchsorted(one.about["separation"], "right").repeat(one.sample.depth)
+        for one in (decoys, sites)
+    )
+    real = any_modification(sites.sample.llr, shares)
+    edges, below, negative = [], [], []
+    for stratum in range(len(borders) + 1):
+        own = scores[of_decoy == stratum]
+        own = np.append(own, _ideal_decoys(real[of_site == stratum], _LEAST_DECOYS - len(own)))
+        own = np.sort(own.clip(-_LARGEST_LLR, _LARGEST_LLR)).astype(float)
+        highest = max(len(own) - 4, 0)  # the top bin needs a few decoys, or its weight is a guess
+        edges.append(own[np.minimum((_QUANTILES * len(own)).astype(int), highest)])
+        edges[-1] = edges[-1].clip(max=_LARGEST_LLR - 1e-3) + 1e-4
+        below.append(own.searchsorted(edges[-1], "right").clip(0.5) / (len(own) + 1))
+        negative.append((own.searchsorted(0) + 0.5) / (len(own) + 1))
+    return Null(shares, borders, np.array(edges), np.array(below), np.array(negative), design)
+
+
+def _ideal_decoys(llr: Singles, count: int) -> Floats:
+    """What a table without errors would give, as far as the size of these ratios tells.
+
+    Two normal populations d SDs apart give ratios with a mean square of d² + d⁴/4.
+    """
+    squared = 2 * np.sqrt(1 + np.sum(llr.astype(float) ** 2) / max(len(llr), 1)) - 2 + 1e-3
+    return np.sqrt(squared) * ndtri((np.arange(max(count, 0)) + 0.5) / max(count, 1)) - squared / 2
+
+
+def unmodified_likelihoods(null: Null, strata: Integers, full: Singles) -> Singles:
+    """From `likelihoods` to those by site, artefact fraction and position error."""
+    effects = null.effect_weights().astype(np.float32)[strata]
+    return (effects[:, None] @ full.reshape(len(full), len(EFFECTS), -1)).reshape(
+        -1, *full.shape[2:]
+    )
+
+
+def _fit_position_errors(null: Null, decoys: Sites) -> Null:
+    """The likeliest errors and then artefacts, under weak priors centred on the defaults."""
+    binned = null.bin(decoys)
+    summed, shapes = (
+        unmodified_likelihoods(
+            null, binned.strata, likelihoods(null.bins, binned.strata, binned.counts)
+        ),
+        list(product(_SPREADS, _FREEDOMS)),
+    )
+    errors = np.array([error_weights(0, *shape) for shape in shapes])
+    fit = binned.weights @ np.log(null.artefacts @ summed @ errors.T)
+    fit -= np.sum(2 * np.log(np.divide(shapes, [Null.spread, Null.freedom])) ** 2, axis=1)
+    spread, freedom = shapes[fit.argmax()]
+    by_fraction, artefacts = summed @ errors[fit.argmax()], null.artefacts
+    for _ in range(EM_STEPS):
+        counts = (
+            expected_counts(by_fraction, binned.weights, artefacts)
+            + _PRIOR_SITES * _USUAL_ARTEFACTS
+        )
+        artefacts = counts / counts.sum()
+    return replace(null, spread=spread, freedom=freedom, artefacts=artefacts)
+
+
+def _fit_run_spread(null: Null, decoys: Sites) -> Null:
+    binned = null.bin(decoys)
+    position = null.position(binned)
+    summed = unmodified_likelihoods(
+        null, binned.strata, likelihoods(null.bins, binned.strata, binned.counts)
+    )
+    by_error = (site_artefacts(null.artefacts, position)[:, None] @ summed)[:, 0]
+    by_site = replace(null, run_spread=0).unmodified_fit(position, by_error, 0 * _SPREADS, _SPREADS)
+    fit = binned.weights @ np.log(by_site)
+    fit -= 2 * np.log(_SPREADS / Null.run_spread) ** 2
+    return replace(null, run_spread=_SPREADS[fit.argmax()])

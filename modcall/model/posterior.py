@@ -1,0 +1,150 @@
+"""The posterior of each site's modified fraction, and what that makes of each of its reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from modcall.kernels import Integers, Singles
+from modcall.model.groups import FLAT, FOUND, Group
+from modcall.model.likelihood import FRACTIONS, marginalise
+from modcall.model.null import Binned, Floats, Null, apparent_fractions, site_artefacts
+
+STATUSES = ("modified", "unmodified", "undetermined", "variant")
+MODIFIED, UNMODIFIED, UNDETERMINED, VARIANT = range(len(STATUSES))
+
+SURE = 0.9
+"""The probability from which a site is `modified`. Fewer than 5% of such sites are then false."""
+TELLING = 0.25
+"""A site is `unmodified`, or a sample shows no evidence, only if this fraction is ruled out."""
+_EXCEPTIONS = 0.1
+"""The weight of a flat prior in the interval, which must also hold at a site unlike its group."""
+_LEAST_PROBABILITY = 1e-6
+
+
+class SiteLikelihoods(NamedTuple):
+    """A row for each distinct site."""
+
+    by_fraction: Floats
+    """Of each true fraction, with everything else summed out."""
+    llr: Singles
+    """For a read in each occupied bin, with the site's position error taken out."""
+    control_error: Floats
+    """The mean position error in the control."""
+
+
+def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> SiteLikelihoods:
+    """Without a group, the null and the table's effects are taken as they are."""
+    position = null.position(binned)
+    if group is None:
+        errors = null.sample_errors(position, np.zeros(1), np.zeros(1))[:, 0]
+        effects, usual = null.effect_weights(), null.artefacts
+    else:
+        errors = null.sample_errors(
+            position, group.shifts, group.extra_spreads, group.error_weights
+        )[:, 0]
+        effects, usual = group.effects, group.artefacts
+    # A read's state is open only where some reads are modified, so that prior serves its ratio.
+    found = marginalise(
+        null.bins,
+        binned.strata,
+        binned.counts,
+        errors,
+        effects[binned.strata],
+        FLAT + (FRACTIONS == 0) / 4,
+    )
+    artefacts, apparent = site_artefacts(usual, position), apparent_fractions(usual)
+    if len(artefacts) == 1:
+        by_fraction = found.by_fraction @ np.tensordot(artefacts[0], apparent, 1).T
+    else:
+        by_artefact = np.tensordot(found.by_fraction, apparent, (1, 2))
+        by_fraction = np.einsum("saf,sa->sf", by_artefact, artefacts)
+    # An artefact looks like the modification, and the reverse, so it bounds a read's ratio.
+    up, down = (artefacts @ FRACTIONS)[:, None].astype(np.float32), np.float32(usual @ FRACTIONS)
+    ratio = np.exp(found.llr)
+    llr = np.log(((1 - down) * ratio + down) / (1 - up + up * ratio))
+    return SiteLikelihoods(by_fraction + 1e-100, llr, position.mean_error(len(llr)))
+
+
+class Posterior(NamedTuple):
+    """A row for each site, over `FRACTIONS`."""
+
+    if_present: Floats
+    """Given that the site's group holds the modification."""
+    robust: Floats
+    """The same, under a prior by which the site may also be an exception to its group."""
+    presence: Floats
+    """For each site, the probability that its group holds the modification."""
+
+    def take(self, sites: Integers) -> "Posterior":
+        return Posterior(*(array[sites] for array in self))
+
+
+def site_posterior(
+    by_fraction: Floats, group: Group, prevalence: Floats, presence: Floats
+) -> Posterior:
+    """`prevalence` and `presence` are those of each site's contig."""
+    prior = prevalence[:, None] * group.distribution
+    prior[:, 0] = 1 - prevalence
+    plain, robust = (
+        by_fraction * prior,
+        by_fraction * ((1 - _EXCEPTIONS) * prior + _EXCEPTIONS * FLAT),
+    )
+    return Posterior(*(one / one.sum(axis=1, keepdims=True) for one in (plain, robust)), presence)
+
+
+def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
+    """That a read at each of these sites is modified, given only the site's other reads."""
+    ratio, weights = np.exp(llr.astype(float))[:, None], posterior.if_present[sites]
+    others = weights / (1 + FRACTIONS * (ratio - 1))
+    probability = posterior.presence[sites] * (others @ FRACTIONS) / others.sum(axis=1)
+    return logit(probability.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)).astype(np.float32)
+
+
+ESTIMATE = np.dtype(
+    [
+        ("fraction", "f8"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("status", "u1"),
+        ("mean", "f8"),
+        ("variance", "f8"),
+    ]
+)
+"""`mean` and `variance` are of the fraction, given that the group holds the modification."""
+
+
+def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
+    """Each site's status, fraction and 95% interval, which agree by construction."""
+    present, robust, presence = posterior
+    found = np.empty(len(present), ESTIMATE)
+    found["mean"] = mean = present @ FRACTIONS
+    found["variance"] = (present @ FRACTIONS**2 - mean**2).clip(0)
+    some = present[:, 1:].sum(axis=1)
+    is_modified = (presence >= FOUND) & (presence * some >= SURE)
+    # A modified site's estimates are those given that it is modified.
+    is_kept = ~is_modified[:, None] | (FRACTIONS > 0)
+    (low, high), (robust_low, robust_high) = (_interval(one * is_kept) for one in (present, robust))
+    found["fraction"] = fraction = np.where(is_modified, mean / (some + 1e-300), mean * presence)
+    found["low"] = np.minimum(np.minimum(low, robust_low), fraction) * is_modified
+    found["high"] = high = np.maximum(np.maximum(high, robust_high), fraction)
+    found["status"] = np.where(
+        is_modified, MODIFIED, np.where(high < TELLING, UNMODIFIED, UNDETERMINED)
+    )
+    return found
+
+
+def _interval(weights: Floats) -> tuple[Floats, Floats]:
+    """The central 95%. The weights of 0 and 1 are exact; each other is spread over its cell."""
+    last, total = len(FRACTIONS) - 1, weights.cumsum(axis=1)
+    ends = []
+    for quantile in (0.025, 0.975):
+        wanted = quantile * total[:, -1:]
+        cell = (total < wanted).sum(axis=1, keepdims=True)
+        beyond = (np.take_along_axis(total, cell, 1) - wanted) / np.take_along_axis(
+            weights, cell, 1
+        )
+        place = np.where(cell % last, cell + 0.5 - beyond, cell)[:, 0]
+        ends.append(np.sin(place * np.pi / 2 / last) ** 2)
+    return ends[0], ends[1]
