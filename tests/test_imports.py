@@ -18,9 +18,10 @@ ORDER = [
         "formats",
         "engines",
         "pipeline",
+        "reports",
     ),
     *("alignment", "simulation", "learning", "calling", "evaluation", "selection", "plotting"),
-    *("scanning", "cli", "__init__", "__main__"),
+    *("comparing", "scanning", "cli", "__init__", "__main__"),
 ]
 
 
