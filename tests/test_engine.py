@@ -11,7 +11,10 @@ from modcall.chemistry.pores import CHEMISTRIES
 from modcall.engines import native
 from modcall.errors import ReadSkipped
 from modcall.evaluation.metrics import Classes
+from modcall.predict.choice import starting_table
+from modcall.reads.inputs import Inputs
 from modcall.reads.read import Candidates, Read
+from modcall.reads.readset import ReadSet
 from modcall.simulation.pore import sequence_molecule
 from modcall.stats.priors import posteriors
 
@@ -206,3 +209,33 @@ def test_mangled_reads_give_probabilities_or_are_skipped(chemistry, mod):
         called += 1
         assert np.all(np.isnan(p) | ((p >= 0) & (p <= 1)))
     assert called > 50
+
+
+def large_shifts():
+    """Lower levels at every G, which a smaller scale can nearly mimic."""
+    table = starting_table(CHEMISTRIES["rna002"], ["m7G"], None, False)
+    (window,) = table.shifts
+    return replace(table, shifts=(replace(window, level=1.5 * window.level),))
+
+
+def test_unmodified_reads_do_not_lock_onto_a_scale_at_which_they_look_modified(data):
+    folder, table = data / "rna002_ecoli_23s", large_shifts()
+    inputs = Inputs(reads=folder / "ivt.pod5", bam=folder / "ivt.bam", motifs="G")
+    with ReadSet(inputs, threads=1) as reads:
+        pairs = list(reads.iterate(reads.targets(table.modifications)))
+    engine = NativeEngine(table)
+    called = [np.mean(engine.score(*pair) > 0.5) for pair in pairs]
+    assert np.mean(np.array(called) > 0.3) < 0.03
+
+
+@pytest.mark.parametrize("fraction", [0.1, 1])
+def test_large_shifts_are_found_in_sparsely_and_in_fully_modified_reads(fraction):
+    table, random = large_shifts(), np.random.default_rng(0)
+    engine, found = NativeEngine(table), []
+    for seed in range(20):
+        molecule = random.integers(0, 4, 400).astype(np.uint8)
+        index = np.flatnonzero(molecule == 2)
+        molecule[index[random.random(len(index)) < fraction]] = 4
+        p = engine.score(make_read(table, molecule, seed), Candidates(index, index >= 0))[:, 0]
+        found.append(p[molecule[index] == 4] > 0.5)
+    assert np.concatenate(found).mean() > 0.8
