@@ -8,6 +8,8 @@ trained the context model on, which `benchmarks/context` lists. The steps:
 tracking  Align as much of each read as closely as possible, and none of a reversed reference.
 scoring   Make up modifications (decoys) at plain bases, shift the expected levels so that half of
           the sites seem to hold them, and minimise the log loss of telling which.
+cutting   The same, for the segments' constants too. The loss falls by about 1%, but the residuals
+          of `align` get up to a fifth noisier, and the context model must be trained again.
 """
 
 import argparse
@@ -31,7 +33,7 @@ from modcall.tables.table import Shifts, all_kmers
 PLANS = Path(__file__).with_name("context")
 SHORT_READS = {"rna004": ("rna004_yeast_trna/native.pod5", "rna004_yeast_trna/reference.fa")}
 """Modified, and so used only for tracking."""
-BASES = {"dna": 120_000, "rna": 50_000}
+BASES = {"dna": 200_000, "rna": 100_000}
 """That a trial of the parameters is judged on."""
 TRACKING = ["threshold", "tolerance", "noise", "scatter", "step_bias", "step_slope"]
 TRACKING += ["step_bonus", "stay_bonus", "window"]
@@ -42,7 +44,10 @@ SCORE_WORTH = 0.1
 EVENT_COST = 0.015
 """The loss that is worth a threshold e times as high, and so fewer events."""
 FRACTIONS = {"slow_memory", "fast_memory", "outlier_misfit"}
+CUTTING = {("emission", "outlier"), ("emission", "skip")}
 SIGNED = {"step_bias", "inner_edge", "outer_edge", "noise_offset"}
+SMALL = {"blur", "blur_offset"}
+"""Signed too, and of the order of 0.03."""
 UNCERTAINTY_BY_BASE = {"T": 0.1, "G": 0.6, "A": 0.95}
 """The share of each decoy's shifts that its table does not know."""
 
@@ -94,7 +99,9 @@ def minimise(loss, model, names, rounds, rng):
         built = model
         for (part, name), step in zip(names, steps, strict=True):
             old = getattr(getattr(model, part), name)
-            if name in SIGNED:
+            if name in SMALL:
+                new = old + 0.03 * step
+            elif name in SIGNED:
                 new = old + step * max(abs(old), 0.4)
             elif name in FRACTIONS or (part, name) == ("tracking", "scatter"):
                 new = 1 / (1 + (1 / old - 1) * np.exp(2 * step))
@@ -217,13 +224,20 @@ def decoy_loss(table, model, pairs, rng):
     return loss
 
 
-def fit_scoring(table, model, pairs, rounds, rng):
+def fit_scoring(table, model, pairs, rounds, rng, cutting):
+    """The constants that `cutting` adds also decide where `align` cuts the signal."""
     parts = ("segmentation", "emission", "drift")
     names = [(part, name) for part in parts for name in getattr(model, part)._fields]
-    names = [(p, n) for p, n in names if getattr(getattr(model, p), n) or n in SIGNED]
+    names = [(p, n) for p, n in names if getattr(getattr(model, p), n) or n in SIGNED | SMALL]
     # Decoys are too sparse to show it. It is set so that de novo tables at every parent base give
     # these reads a mean likelihood ratio near 1.
     names.remove(("drift", "vagueness_penalty"))
+    # Gross errors are rarer at the positions that the context model was trained on than elsewhere.
+    names.remove(("drift", "outlier"))
+    # The coarse pass, which these trials do not repeat, would scale the variances back.
+    names = [(part, name) for part, name in names if not name.endswith("spread")]
+    if not cutting:
+        names = [one for one in names if one[0] != "segmentation" and one not in CUTTING]
     return minimise(decoy_loss(table, model, pairs, rng), model, names, rounds, rng)
 
 
@@ -244,8 +258,8 @@ def main():
     if "tracking" in options.steps:
         short = load_short_reads(chemistry)
         model = fit_tracking(table, model, pairs + short, options.rounds, rng)
-    if "scoring" in options.steps:
-        model = fit_scoring(table, model, pairs, options.rounds, rng)
+    if {"scoring", "cutting"} & set(options.steps):
+        model = fit_scoring(table, model, pairs, options.rounds, rng, "cutting" in options.steps)
     store_signal_model(chemistry, rate, model)
 
 

@@ -16,7 +16,7 @@ from modcall.engines.native import (
     network_inputs,
     signal_models,
 )
-from modcall.engines.positions import LEVEL, Positions, no_sites
+from modcall.engines.positions import LEVEL, Positions
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
 from modcall.tables.bundled import canonical_table
@@ -40,7 +40,7 @@ def plain_prediction(network, inputs):
 def reads_of(data, stem, reference):
     files = {"reads": data / f"{stem}.pod5", "bam": data / f"{stem}.bam"}
     with ReadSet(Inputs(**files, reference=data / reference), threads=1) as reads:
-        return [(read, no_sites()) for read, _ in reads.iterate(reads.targets(()))]
+        return list(reads.iterate(reads.targets(())))
 
 
 @pytest.mark.parametrize("name", CHEMISTRIES)
@@ -80,27 +80,25 @@ def test_bundled_weights_say_what_they_were_fitted_on(name):
 @pytest.mark.parametrize(
     "name, stem, reference, most",
     [
-        ("r10.4.1", "r10_human_controls/can", "r10_human_controls/ref.fa.gz", 0.35),
-        ("rna002", "rna002_eligos_m7g/unmod", "rna002_eligos_m7g/reference.fa", 0.65),
+        ("r10.4.1", "r10_human_controls/can", "r10_human_controls/ref.fa.gz", 0.8),
+        ("rna002", "rna002_eligos_m7g/unmod", "rna002_eligos_m7g/reference.fa", 0.7),
     ],
 )
-def test_context_removes_most_of_the_positions_variance_in_a_new_run(
-    data, name, stem, reference, most
-):
+def test_context_narrows_the_residuals_of_a_new_run(data, name, stem, reference, most):
     table, reads = canonical_table(get_chemistry(name)), reads_of(data, stem, reference)
     model = NativeEngine(table).signal_model(reads[0][0])
     with_context, without = (
         Positions.measure(NativeEngine(table, model._replace(context=network)), reads)
         for network in (model.context, Network.without_effect())
     )
-    left, total = ((one.variance * one.shared)[LEVEL] for one in (with_context, without))
-    assert left < most * total
+    assert with_context.variance[LEVEL] < most * without.variance[LEVEL]
 
 
 def test_fit_context_learns_from_one_run_what_holds_in_another(data, tmp_path, monkeypatch):
     pytest.importorskip("tensorflow")
     monkeypatch.setattr("modcall.engines.training._DECAYS", (0.4,))
-    monkeypatch.setattr("modcall.engines.fitting._ROUNDS", 1)
+    for name, less in {"_ROUNDS": 0, "_TEACHERS": 1, "_INVENTED": 30_000}.items():
+        monkeypatch.setattr(f"modcall.engines.fitting.{name}", less)
     (tmp_path / "runs.toml").write_text(
         '[[run]]\nreads = "unmod.pod5"\nbam = "unmod.bam"\nreference = "ref.fa"\nsource = "rice"\n'
     )

@@ -126,6 +126,9 @@ def test_states_are_every_combination_of_alleles_with_the_tables_levels(chemistr
         kmers = np.array(list(product(*alleles[i : i + k])), np.uint8)
         prior = odds[np.arange(i, i + k), kmers].prod(axis=1)
         known = table.lookup(kmers[:, ::-1] if "rna" in chemistry else kmers)
+        if 0 < i < 80 - k:
+            steps = np.diff(expected[rows.LEVEL, i - 1 : i + 2], 2)[0]
+            assert expected[rows.STEPS, i] == pytest.approx(steps, abs=1e-3)
         listed = states.values[states.first[i] : states.first[i + 1]]
         shift = listed[:, rows.SHIFT]
         assert expected[rows.LEVEL, i] + shift == pytest.approx(
@@ -190,7 +193,7 @@ def test_band_places_nothing_on_an_unrelated_sequence():
 
 def test_calibration_recovers_the_line_that_made_the_signal():
     random, kmers = np.random.default_rng(6), 600
-    expected = np.zeros((7, padded(kmers)), np.float32)
+    expected = np.zeros((8, padded(kmers)), np.float32)
     level, context, shift = random.normal([90, 0, 0], [12, 1, 1], (kmers, 3)).T
     expected[[rows.LEVEL, rows.CONTEXT, rows.MEAN_SHIFT], :kmers] = level, context, shift
     expected[rows.VARIANCE] = 1

@@ -57,7 +57,7 @@ def rough_inverse_sqrt(x):
     return (0x5F37642F - np.float32(x).view(np.int32) // 2).view(np.float32)
 
 
-def step(table, start, end, level, variance, model):
+def step(table, start, end, level, steps, variance, model):
     """From each edge of one band to each of the next: the weight, and it times the pull."""
     weights = np.zeros((2, WIDTH, WIDTH))
     for a, b in product(range(WIDTH), repeat=2):
@@ -65,8 +65,9 @@ def step(table, start, end, level, variance, model):
         if count == 0:
             weights[0, a, b] = model.skip
         elif 0 < count <= segments.LONGEST:
-            mean, own, weight = table[:3, count - 1, start + a]
-            gap, spread = mean - level, own + variance
+            mean, own, weight, brevity = table[:4, count - 1, start + a]
+            blur = model.blur * brevity + model.blur_offset
+            gap, spread = mean - level - blur * steps, own + variance
             density = (1 + model.tail * gap**2 / spread) ** -4 * rough_inverse_sqrt(spread)
             pull = gap / (spread + model.tail * gap**2)
             weights[:, a, b] = weight * (density + model.outlier) * np.array([1, pull])
@@ -83,8 +84,9 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
     values = random.uniform([-4, 1, 0, 0], [4, 2, 1, 0], (first[-1], 4)).astype(np.float32)
     pairs = ((i, *own) for i in range(kmers) for own in product(*map(range, radix[i : i + 2])))
     values[:, rows.PRIOR] = [odds[i, a] * odds[i + 1, b] for i, a, b in pairs]
-    expected = np.zeros((7, 48), np.float32)
+    expected = np.zeros((8, 48), np.float32)
     expected[rows.LEVEL], expected[rows.VARIANCE] = 90, 2
+    expected[rows.STEPS] = random.normal(0, 20, 48)
     raw = 5 * random.uniform(85, 95, 12).repeat(5) + random.normal(0, 3, 60)
     trace, starts = events.running_sums(raw.astype(np.int16)), np.int32([5, 15, 30, 35, 55])
     read = scaling.Calibration(-float(trace.centre), 5.0, 3.0, 12.0)
@@ -93,7 +95,14 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
 
     variance = 2 * values[:, rows.WIDENING] + model.uncertainty * values[:, rows.UNCERTAINTY]
     steps = [
-        step(table, *bands[i : i + 2], 90 + values[s, rows.SHIFT], variance[s], model)
+        step(
+            table,
+            *bands[i : i + 2],
+            90 + values[s, rows.SHIFT],
+            expected[rows.STEPS, i],
+            variance[s],
+            model,
+        )
         for i in range(kmers)
         for s in range(first[i], first[i + 1])
     ]
@@ -263,7 +272,9 @@ def test_a_basecall_is_scored_by_a_forward_pass_along_each_sequence(fitted):
                 level, variance = level + means[rows.SHIFT], variance + means[rows.UNCERTAINTY]
             row = (
                 row
-                @ step(table, *bands[n : n + 2], level + own - usual, variance, MODEL.emission)[0]
+                @ step(table, *bands[n : n + 2], level + own - usual, 0, variance, MODEL.emission)[
+                    0
+                ]
             )
         return np.log(row @ forward_backward.ENDS)
 

@@ -2,13 +2,15 @@
 
 import logging
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
+from modcall.chemistry.bases import UNKNOWN
 from modcall.chemistry.motifs import parse_motif
 from modcall.chemistry.pores import Chemistry
 from modcall.engines.native import (
@@ -18,6 +20,7 @@ from modcall.engines.native import (
     NativeEngine,
     Network,
     SignalModel,
+    nearest_rate,
     network_inputs,
     signal_models,
     store_signal_model,
@@ -36,12 +39,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_ROUNDS = 3
+_ROUNDS, _TEACHERS = 2, 6
+_INVENTED, _INVENTED_READ = 300_000, 500  # positions for distillation, and those of one read
+_DISTILLING_DECAY = 0.01
 _MOST_READS, _MOST_SAMPLES = 20_000, 20_000_000  # of each run
 _LEAST_POSITIONS = 1000
 _BLOCK, _FOLDS = 100, 6  # one block of positions in six is held out, to choose the weight decay
 _NOISE_SHRINKAGE = 1.3  # a noise residual is shrunk by about this factor when it is measured
 _TEXTS, _LISTS = ("reads", "bam", "reference", "source"), ("motifs", "regions")
+
+_Key = tuple[Chemistry, int]
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class Run:
     """The reads of one run, each with the sites at which it may be modified."""
 
     source: str
-    model: tuple[Chemistry, int]
+    model: _Key
     """The chemistry and sample rate of the bundled model that its reads are given."""
     reads: list[tuple[Read, Candidates]]
 
@@ -60,7 +67,9 @@ def fit_context(
     """Do what `modcall fit-context` does.
 
     Each round aligns the reads with the last round's networks, and trains new ones from scratch.
-    The first round starts without any, so the result owes nothing to the bundled weights.
+    The first round starts without any, so the result owes nothing to the bundled weights. Then
+    several networks are trained, and one is distilled from their mean, which predicts better than
+    any of them.
     """
     runs = load_runs(plan, data or plan.parent, seed)
     keys = list(dict.fromkeys(run.model for run in runs))
@@ -77,21 +86,37 @@ def fit_context(
     }
     from modcall.engines.training import Examples, choose_decay, train
 
-    decay = None
-    for number in range(1, _ROUNDS + 1):
-        parts = [_examples(run, models[run.model], keys.index(run.model)) for run in runs]
-        examples = Examples(*map(np.concatenate, zip(*parts, strict=True)))
-        count = len(examples.model)
-        if count < _LEAST_POSITIONS:
-            raise ModcallError(
-                f"the runs of {plan} cover only {count:,} positions away from their motifs; "
-                f"give reads that cover at least {_LEAST_POSITIONS:,}"
-            )
-        log.info("Round %d of %d: %s positions", number, _ROUNDS, f"{count:,}")
-        decay = decay or choose_decay(examples, np.arange(count) // _BLOCK % _FOLDS == 0, seed)
-        for key, network in zip(keys, train(examples, decay, seed), strict=True):
-            network.last[:, :LEVEL_TERMS] *= _level_unit(key[0])
-            models[key] = models[key]._replace(context=network)
+    def join(parts: Iterable[Examples]) -> Examples:
+        return Examples(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def measure() -> Examples:
+        return join(_examples(run, models[run.model], keys.index(run.model)) for run in runs)
+
+    def fit(examples: Examples, decay: float) -> dict[_Key, SignalModel]:
+        networks = dict(zip(keys, train(examples, decay, random), strict=True))
+        for (chemistry, _), network in networks.items():
+            network.last[:, :LEVEL_TERMS] *= _level_unit(chemistry)
+        return {key: models[key]._replace(context=networks[key]) for key in keys}
+
+    examples, random = measure(), np.random.default_rng(seed)
+    if (count := len(examples.model)) < _LEAST_POSITIONS:
+        raise ModcallError(
+            f"the runs of {plan} cover only {count:,} positions away from their motifs; "
+            f"give reads that cover at least {_LEAST_POSITIONS:,}"
+        )
+    log.info("Training on %s positions", f"{count:,}")
+    decay = choose_decay(examples, np.arange(count) // _BLOCK % _FOLDS == 0, random)
+    for _ in range(_ROUNDS):
+        models = fit(examples, decay)
+        examples = measure()
+    teachers = [fit(examples, decay) for _ in range(_TEACHERS)]
+    lessons = (
+        _invented_examples(
+            key[0], [one[key] for one in teachers], n, _INVENTED // len(keys), random
+        )
+        for n, key in enumerate(keys)
+    )
+    models = fit(join(lessons), _DISTILLING_DECAY)
     for key, model in models.items():
         measured = [_measure(run, model) for run in runs if run.model == key]
         store_signal_model(*key, _with_residuals(model, measured), output)
@@ -131,8 +156,8 @@ def _load_run(entry: dict[str, Any], folder: Path, seed: int) -> Run:
         drawn = draw_reads(
             opened, opened.targets(()), _MOST_READS, seed, most_samples=_MOST_SAMPLES
         )
-        chemistry, actual = opened.chemistry, drawn[0][0].signal.sample_rate
-    rate = min(signal_models(chemistry), key=lambda rate: abs(rate - actual))
+    chemistry = opened.chemistry
+    rate = nearest_rate(signal_models(chemistry), drawn[0][0])
     away = f", away from {' and '.join(map(str, motifs))}" if motifs else ""
     source = f"{entry['reads']}: {len(drawn)} {chemistry.name} reads{away}; {entry['source']}"
     return Run(source, (chemistry, rate), [(read, sites_of(read, motifs)) for read, _ in drawn])
@@ -174,6 +199,27 @@ def _examples(run: Run, model: SignalModel, number: int) -> "Examples":
     weights *= positions.weights(model.residuals.shared_level)[:, None]
     own = np.full(len(targets), number, np.int32)
     return Examples(inputs, targets.astype(np.float32), weights.astype(np.float32), own)
+
+
+def _invented_examples(
+    chemistry: Chemistry,
+    teachers: Sequence[SignalModel],
+    number: int,
+    count: int,
+    random: np.random.Generator,
+) -> "Examples":
+    """The mean prediction of several networks on random sequence, which is cut into reads."""
+    from modcall.engines.training import Examples
+
+    bases = random.integers(0, 4, count, np.uint8)
+    bases[np.arange(count) % _INVENTED_READ < WINDOW] = UNKNOWN
+    kmers = np.flatnonzero((sliding_window_view(bases, chemistry.k) < 4).all(axis=1))
+    predictions = [Context(model.context, chemistry).predict(bases) for model in teachers]
+    targets = np.mean(predictions, axis=0)[kmers]
+    targets[:, LEVEL] /= _level_unit(chemistry)
+    targets[:, VARIANCE] = np.exp(targets[:, VARIANCE])
+    inputs, own = network_inputs(bases, chemistry, kmers), np.full(len(kmers), number, np.int32)
+    return Examples(inputs, targets, np.ones_like(targets), own)
 
 
 def _with_residuals(model: SignalModel, runs: Sequence[Positions]) -> SignalModel:

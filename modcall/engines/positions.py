@@ -41,9 +41,6 @@ class Positions:
     """The SD that the engine expects of a level."""
     variance: Floats
     """For each column of `residuals`, its variance over all reads and positions."""
-    shared: Floats
-    """The fraction of that variance which the reads of a position have in common; NaN if few
-    positions were read twice."""
 
     @classmethod
     def measure(cls, engine: NativeEngine, reads: Iterable[tuple[Read, Candidates]]) -> Self | None:
@@ -55,7 +52,7 @@ class Positions:
         strands, offset, parts = dict[tuple[str, bool], int](), 0, []
         for read, candidates in reads:
             try:
-                found = engine.align(read, candidates if table.modifications else no_sites())
+                found = engine.align(read)
             except ReadSkipped:
                 continue
             is_kept = np.isfinite(found.residuals[0])
@@ -83,19 +80,13 @@ class Positions:
         _, first, position, reads = np.unique(keys, True, True, True)
         means = np.stack([np.bincount(position, column) / reads for column in values.T], axis=1)
         residuals, variance = means[:, :4], values[:, :4].var(axis=0, dtype=float)
-        repeats = len(keys) - len(reads)
-        between = reads @ (residuals - reads @ residuals / len(keys)) ** 2
-        within = (len(keys) * variance - between) / max(repeats, 1)
-        shared = 1 - within / variance if repeats > len(reads) / 2 else np.full(4, np.nan)
-        return cls(chemistry, bases, kmers[first], reads, residuals, *means.T[4:], variance, shared)
+        return cls(
+            chemistry, bases, kmers[first], reads, residuals, means[:, 4], means[:, 5], variance
+        )
 
     def weights(self, shared: float) -> NDArray[np.float64]:
         """The precision of each mean, in units of one read's, given the shared fraction."""
         return 1 / (shared + (1 - shared) / self.reads)
-
-
-def no_sites() -> Candidates:
-    return Candidates(np.zeros(0, np.int64), np.zeros(0, bool))
 
 
 def sites_of(read: Read, motifs: Sequence[Motif]) -> Candidates:

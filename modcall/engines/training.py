@@ -17,7 +17,7 @@ tf.get_logger().setLevel(logging.ERROR)
 
 _BATCH, _RATE = 256, 6e-3
 _EPOCHS, _LEAST_STEPS = 30, 4000
-_DECAYS = tuple(0.025 * 2**step for step in range(10))
+_DECAYS = tuple(0.1 * 2**step for step in range(7))
 _TAIL = 6.0  # degrees of freedom of the Student loss on the level
 
 
@@ -36,12 +36,12 @@ class Examples(NamedTuple):
         return Examples(*(column[rows] for column in self))
 
 
-def choose_decay(examples: Examples, is_held_out: Any, seed: int) -> float:
+def choose_decay(examples: Examples, is_held_out: Any, random: np.random.Generator) -> float:
     """The weight decay that predicts held-out positions best, searched from the strongest down."""
     training, held_out = examples.take(~is_held_out), examples.take(is_held_out)
     best, least = _DECAYS[-1], np.inf
     for decay in reversed(_DECAYS):
-        loss = float(_Trainer(training, decay, seed).fit().loss(held_out))
+        loss = float(_Trainer(training, decay, random).fit().loss(held_out))
         log.info("  weight decay %g: held-out loss %.4f", decay, loss)
         if loss > least + 0.002:
             break
@@ -50,9 +50,9 @@ def choose_decay(examples: Examples, is_held_out: Any, seed: int) -> float:
     return best
 
 
-def train(examples: Examples, decay: float, seed: int) -> list[Network]:
+def train(examples: Examples, decay: float, random: np.random.Generator) -> list[Network]:
     """A network for each value of `examples.model`, with its level in SDs."""
-    return _Trainer(examples, decay, seed).fit().networks()
+    return _Trainer(examples, decay, random).fit().networks()
 
 
 class _Trainer:
@@ -61,8 +61,8 @@ class _Trainer:
     Each base of the window has a gain that decays too, which fades out bases that matter little.
     """
 
-    def __init__(self, examples: Examples, decay: float, seed: int) -> None:
-        self._examples, self._decay, self._random = examples, decay, np.random.default_rng(seed)
+    def __init__(self, examples: Examples, decay: float, random: np.random.Generator) -> None:
+        self._examples, self._decay, self._random = examples, decay, random
         self._models = int(examples.model.max()) + 1
         # The last layer has a part that all networks share, and a part of each one's own.
         sizes = [*LAYERS[:-1], LAYERS[-1] * (self._models + 1)]

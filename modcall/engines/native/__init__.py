@@ -6,9 +6,10 @@ from modcall.engines.native.context import (
     WINDOW,
     Context,
     Network,
+    level_features,
     network_inputs,
 )
-from modcall.engines.native.engine import NativeEngine
+from modcall.engines.native.engine import NativeEngine, nearest_rate, using_models
 from modcall.engines.native.hmm import CoarseAlignment, Control
 from modcall.engines.native.model import SignalModel, signal_models, store_signal_model
 
@@ -22,7 +23,10 @@ __all__ = [
     "NativeEngine",
     "Network",
     "SignalModel",
+    "level_features",
+    "nearest_rate",
     "network_inputs",
     "signal_models",
     "store_signal_model",
+    "using_models",
 ]

@@ -31,9 +31,10 @@ LAYERS = (4 * WINDOW + len(NEIGHBOURS), 3 * WIDTH, WIDTH, LEVEL_TERMS + 3)
 """The numbers of inputs, of units in each hidden layer, and of outputs."""
 
 _UNKNOWN = 4  # an ambiguous base, or one beyond the alignment
-_TRIPLETS, _UNITS = WINDOW // 3, LAYERS[1]
+_TRIPLETS, _LEVELS, _UNITS = WINDOW // 3, len(NEIGHBOURS), LAYERS[1]
 _OLDEST = 5 ** (WINDOW - 1)
 _REMEMBERED = 1 << 16  # positions of each strand
+_BATCH = 32  # k-mers that go through a layer together
 
 
 class Network(NamedTuple):
@@ -63,6 +64,36 @@ class _Weights(NamedTuple):
     last: Singles
 
 
+class _Memory(NamedTuple):
+    """One thread's recent results, by position, and its room for a batch of new ones."""
+
+    keys: Integers
+    """The window that each row of `values` belongs to; 0 for none."""
+    values: Singles
+    waiting: Integers
+    """For each k-mer of the batch: its number, its row in `values`, and its key."""
+    levels: Singles
+    units: Singles
+
+    @classmethod
+    def empty(cls) -> "_Memory":
+        return cls(
+            np.zeros(2 * _REMEMBERED, np.int64),
+            np.empty((2 * _REMEMBERED, 4), np.float32),
+            np.empty((_BATCH, 3), np.int64),
+            np.empty((_BATCH, _LEVELS), np.float32),
+            _on_cache_line(np.zeros((_BATCH, _UNITS))),
+        )
+
+
+def _on_cache_line(array: np.ndarray) -> Singles:
+    """A copy in which no vector straddles two cache lines, which would slow its loads."""
+    room = np.empty(array.size + WIDTH, np.float32)
+    copy = room[-room.ctypes.data // 4 % WIDTH :][: array.size].reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
 class Context:
     """Runs a network, and remembers recent positions so that their reads share the cost.
 
@@ -75,7 +106,7 @@ class Context:
         triplets = np.einsum("sjb,tjbu->tsu", _one_hot(all_kmers(5, 3)), by_base)
         last = np.pad(network.last, ((0, 0), (0, WIDTH - LAYERS[-1])))
         layers = triplets, network.first[4 * WINDOW :], network.second, last
-        self._weights = _Weights(*(np.array(layer, np.float32, order="C") for layer in layers))
+        self._weights = _Weights(*map(_on_cache_line, layers))
         self._chemistry, self._thread = chemistry, threading.local()
 
     def predict(
@@ -85,18 +116,16 @@ class Context:
 
         `positions` and `is_reverse` say where the bases lie in the reference. They only save time.
         """
-        if not hasattr(self._thread, "keys"):
-            self._thread.keys = np.zeros((2, _REMEMBERED), np.int64)
-            self._thread.values = np.empty((2, _REMEMBERED, 4), np.float32)
-        chemistry, strand = self._chemistry, int(is_reverse)
-        kmers = len(bases) - chemistry.k + 1
-        if positions is None:
-            positions = np.arange(len(bases))
-        found = np.empty((kmers, 4), np.float32)
+        if not hasattr(self._thread, "memory"):
+            self._thread.memory = _Memory.empty()
+        chemistry = self._chemistry
+        slots = np.arange(len(bases)) if positions is None else positions.astype(np.int64)
+        slots &= _REMEMBERED - 1
+        slots += _REMEMBERED * bool(is_reverse)
+        found = np.empty((len(bases) - chemistry.k + 1, 4), np.float32)
         _predict(
-            _padded(bases, chemistry), positions.astype(np.int64), _standard_levels(chemistry),
-            chemistry.k, chemistry.centre, self._weights, self._thread.keys[strand],
-            self._thread.values[strand], np.empty(_UNITS, np.float32), found,
+            _padded(bases, chemistry), slots, _standard_levels(chemistry), chemistry.k,
+            chemistry.centre, self._weights, self._thread.memory, found,
         )  # fmt: skip
         return found
 
@@ -109,6 +138,16 @@ def network_inputs(bases: Codes, chemistry: Chemistry, kmers: Integers) -> Singl
     levels[:, 1:] -= levels[:, :1]
     windows = _one_hot(sliding_window_view(codes, WINDOW)[kmers])
     return np.hstack([windows.reshape(len(kmers), 4 * WINDOW), levels])
+
+
+def level_features(network: Network, inputs: Singles) -> Singles:
+    """For each row of inputs, what multiplies each of `network.last[:, :LEVEL_TERMS].flat`."""
+    units, ones = inputs, np.ones((len(inputs), 1), np.float32)
+    for layer in (network.first, network.second):
+        units = units @ layer[:-1] + layer[-1]
+        units *= np.clip(0.25 * units + 0.5, 0, 1)
+    terms = np.hstack([ones, inputs[:, 4 * WINDOW :][:, : LEVEL_TERMS - 1]])
+    return (np.hstack([units, ones])[:, :, None] * terms[:, None]).reshape(len(inputs), -1)
 
 
 def _one_hot(codes: Codes) -> Singles:
@@ -137,16 +176,21 @@ def _activate(values: Vector) -> Vector:
 
 
 @inlined
-def _dense(units: Singles, count: int, weights: Singles) -> Vector:
-    """A layer of `WIDTH` units. Four sums run side by side, which keeps the processor busy."""
-    a, b, c, d = load(weights, count * WIDTH), fill(0), fill(0), fill(0)
-    for unit in range(0, count, 4):
-        at = unit * WIDTH
-        a += units[np.uint64(unit)] * load(weights, at)
-        b += units[np.uint64(unit + 1)] * load(weights, at + WIDTH)
-        c += units[np.uint64(unit + 2)] * load(weights, at + 2 * WIDTH)
-        d += units[np.uint64(unit + 3)] * load(weights, at + 3 * WIDTH)
-    return (a + b) + (c + d)
+def _dense(units: Singles, count: int, inputs: int, weights: Singles) -> None:
+    """Replace the start of each of `count` rows of units by a layer of `WIDTH` new ones.
+
+    Four rows go side by side, and share each load of the weights.
+    """
+    for row in range(0, count, 4):
+        a = b = c = d = load(weights, inputs * WIDTH)
+        for unit in range(inputs):
+            own, at = load(weights, unit * WIDTH), np.uint64(unit)
+            a, b = a + units[np.uint64(row), at] * own, b + units[np.uint64(row + 1), at] * own
+            c, d = c + units[np.uint64(row + 2), at] * own, d + units[np.uint64(row + 3), at] * own
+        store(units, row * _UNITS, a)
+        store(units, (row + 1) * _UNITS, b)
+        store(units, (row + 2) * _UNITS, c)
+        store(units, (row + 3) * _UNITS, d)
 
 
 @inlined
@@ -161,21 +205,53 @@ def _add_row(
     )
 
 
+@inlined
+def _first_layer(codes: Codes, kmer: int, row: int, weights: _Weights, memory: _Memory) -> None:
+    sums = fill(0), fill(0), fill(0)
+    for n in range(_TRIPLETS):
+        at = np.uint64(kmer + 3 * n)
+        spelling = 25 * codes[at] + 5 * codes[at + np.uint64(1)] + codes[at + np.uint64(2)]
+        sums = _add_row(sums, weights.triplets, 125 * n + int(spelling), 1.0)
+    for n in range(_LEVELS):
+        sums = _add_row(sums, weights.by_level, n, memory.levels[np.uint64(row), n])
+    sums = _add_row(sums, weights.by_level, _LEVELS, 1.0)
+    store(memory.units, row * _UNITS, _activate(sums[0]))
+    store(memory.units, row * _UNITS + WIDTH, _activate(sums[1]))
+    store(memory.units, row * _UNITS + 2 * WIDTH, _activate(sums[2]))
+
+
+@inlined
+def _evaluate(codes: Codes, count: int, weights: _Weights, memory: _Memory, found: Singles) -> None:
+    """Run the network on the k-mers that are waiting, one layer at a time, and remember them."""
+    keys, values, waiting, levels, units = memory
+    for row in range(count):
+        _first_layer(codes, waiting[row, 0], row, weights, memory)
+    _dense(units, count, _UNITS, weights.second)
+    for row in range(count):
+        store(units, row * _UNITS, _activate(load(units, row * _UNITS)))
+    _dense(units, count, WIDTH, weights.last)
+    for row in range(count):
+        kmer, slot, level = np.uint64(waiting[row, 0]), np.uint64(waiting[row, 1]), units[row, 0]
+        for term in range(1, LEVEL_TERMS):
+            level += units[row, term] * levels[row, term - 1]
+        keys[slot], units[row, LEVEL_TERMS - 1] = waiting[row, 2], level
+        for column in range(4):
+            found[kmer, column] = values[slot, column] = units[row, LEVEL_TERMS - 1 + column]
+
+
 @hot_kernel
 def _predict(
     codes: Codes,
-    positions: Integers,
+    slots: Integers,
     levels: Singles,
     k: int,
     centre: int,
     weights: _Weights,
-    keys: Integers,
-    remembered: Singles,
-    units: Singles,
+    memory: _Memory,
     found: Singles,
 ) -> None:
     """`window` spells a k-mer's window in base 5, and `nearby` its five k-mers in base 4."""
-    window = nearby = 0
+    window = nearby = count = min(k, 0)  # a literal would have its callee compiled twice
     mask, ahead = len(levels) - 1, FLANK - centre + k + 1
     for i in range(WINDOW - 1):
         window = 5 * window + codes[i]
@@ -184,33 +260,19 @@ def _predict(
     for i in range(len(found)):
         window = 5 * window + codes[np.uint64(i + WINDOW - 1)]
         nearby = nearby << 2 | codes[np.uint64(i + ahead)] & 3
-        slot = np.uint64(positions[np.uint64(i)] & _REMEMBERED - 1)
-        if keys[slot] != window + 1:
-            level = levels[np.uint64(nearby >> 4 & mask)]
-            before = levels[np.uint64(nearby >> 6 & mask)] - level
-            after = levels[np.uint64(nearby >> 2 & mask)] - level
-            further_before = levels[np.uint64(nearby >> 8 & mask)] - level
-            further_after = levels[np.uint64(nearby & mask)] - level
-            sums = fill(0), fill(0), fill(0)
-            for n in range(_TRIPLETS):
-                at = np.uint64(i + 3 * n)
-                spelling = 25 * codes[at] + 5 * codes[at + np.uint64(1)] + codes[at + np.uint64(2)]
-                sums = _add_row(sums, weights.triplets, 125 * n + np.int64(spelling), 1.0)
-            sums = _add_row(sums, weights.by_level, 0, level)
-            sums = _add_row(sums, weights.by_level, 1, before)
-            sums = _add_row(sums, weights.by_level, 2, after)
-            sums = _add_row(sums, weights.by_level, 3, further_before)
-            sums = _add_row(sums, weights.by_level, 4, further_after)
-            sums = _add_row(sums, weights.by_level, 5, 1.0)
-            store(units, 0, _activate(sums[0]))
-            store(units, WIDTH, _activate(sums[1]))
-            store(units, 2 * WIDTH, _activate(sums[2]))
-            store(units, 0, _activate(_dense(units, _UNITS, weights.second)))
-            store(units, 0, _dense(units, WIDTH, weights.last))
-            keys[slot] = window + 1
-            remembered[slot, 0] = units[0] + units[1] * level + units[2] * before + units[3] * after
-            for column in range(1, 4):
-                remembered[slot, column] = units[LEVEL_TERMS - 1 + column]
-        for column in range(4):
-            found[i, column] = remembered[slot, column]
+        slot = np.uint64(slots[i])
+        if memory.keys[slot] == window + 1:
+            for column in range(4):
+                found[i, column] = memory.values[slot, column]
+        else:
+            row, own = np.uint64(count), levels[np.uint64(nearby >> 4 & mask)]
+            memory.levels[row, 0] = own
+            for n in range(1, _LEVELS):
+                other = levels[np.uint64(nearby >> 4 - 2 * NEIGHBOURS[n] & mask)]
+                memory.levels[row, n] = other - own
+            memory.waiting[row, 0], memory.waiting[row, 1] = i, slots[i]
+            memory.waiting[row, 2], count = window + 1, count + 1
+        if count == _BATCH or i == len(found) - 1:
+            _evaluate(codes, count, weights, memory, found)
+            count = 0
         window -= _OLDEST * codes[i]

@@ -1,10 +1,13 @@
 """The native engine: the HMM's public face."""
 
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Self
 
 import numpy as np
 
+from modcall.chemistry.pores import Chemistry
 from modcall.engines.native.hmm import CoarseAlignment, Control, Hmm
 from modcall.engines.native.model import SignalModel, for_events, signal_models
 from modcall.engines.results import KmerStatistics, SignalAlignment, SiteEvidence
@@ -14,6 +17,22 @@ from modcall.reads.read import Candidates, Read, Signal
 from modcall.tables.table import KmerTable, parent_codes, rolling_kmers
 
 _NO_SITES = Candidates(np.zeros(0, np.int64), np.zeros(0, bool))
+_Models = Mapping[tuple[Chemistry, int], SignalModel]
+_replacements: ContextVar[_Models] = ContextVar("signal models")
+
+
+@contextmanager
+def using_models(models: _Models) -> Iterator[None]:
+    """Engines built in this block use these models in place of the bundled ones."""
+    token = _replacements.set(models)
+    try:
+        yield
+    finally:
+        _replacements.reset(token)
+
+
+def nearest_rate(rates: Iterable[int], read: Read) -> int:
+    return min(rates, key=lambda rate: abs(rate - read.signal.sample_rate))
 
 
 def warm_up(table: KmerTable, model: SignalModel) -> None:
@@ -47,7 +66,14 @@ class NativeEngine:
         self, table: KmerTable, model: SignalModel | None = None, control: Control | None = None
     ) -> None:
         self.table = table
-        self._models = {0: model} if model else signal_models(table.chemistry)
+        self._models = (
+            {0: model}
+            if model
+            else {
+                rate: _replacements.get({}).get((table.chemistry, rate), bundled)
+                for rate, bundled in signal_models(table.chemistry).items()
+            }
+        )
         self._control = control
         self._hmms: dict[int, Hmm] = {}
 
@@ -97,7 +123,7 @@ class NativeEngine:
         return self._hmm(read).model
 
     def _hmm(self, read: Read) -> Hmm:
-        rate = min(self._models, key=lambda rate: abs(rate - read.signal.sample_rate))
+        rate = nearest_rate(self._models, read)
         if rate not in self._hmms:
             self._hmms[rate] = Hmm(self.table, self._models[rate], self._control)
         return self._hmms[rate]

@@ -4,8 +4,8 @@ import numpy as np
 
 from modcall.engines.native.events import Trace
 from modcall.engines.native.model import Segmentation
-from modcall.engines.native.scaling import Calibration
-from modcall.engines.native.states import DWELL, LEVEL, NOISE
+from modcall.engines.native.scaling import ROBUSTNESS, Calibration
+from modcall.engines.native.states import DWELL, LEVEL, NOISE, SHIFT_VARIANCE, VARIANCE
 from modcall.kernels import Indices, Singles, hot_kernel
 from modcall.simd import (
     LN2,
@@ -28,6 +28,7 @@ k-mer without samples. `MEAN` and `SD` are plain moments in raw units, less the 
 
 _NOISE_PRIOR = 2.0  # samples' worth of the expected noise that each measurement is given
 _LARGEST = 2.0  # log residual
+_TRUST = 20.0  # k-mers' worth of belief that the coarse pass scaled a read correctly
 
 
 def measure(
@@ -104,3 +105,30 @@ def _measure(
         store(rows, DWELL_RESIDUAL * row + i, longer)
         seen, noises, dwells = seen + where(is_seen, 1, 0), noises + louder, dwells + longer
     return noise + 1.3 * total(noises) / total(seen), dwell + total(dwells) / total(seen)
+
+
+@hot_kernel
+def remove_trend(rows: Singles, expected: Singles, level_mean: float, level_sd: float) -> None:
+    """Take a straight line in the expected level out of the level residuals of `measure`.
+
+    The read was scaled on coarse events. Fine segments include more of the transitions, which
+    flattens their levels by a few percent. K-mers that may be modified do not count in the fit.
+    """
+    row = rows.shape[1]
+    count = sw = sx = sy = sxx = sxy = fill(1e-9)
+    for i in range(0, row, WIDTH):
+        x = (load(expected, LEVEL * row + i) - level_mean) * (1 / level_sd)
+        y = load(rows, LEVEL_RESIDUAL * row + i)
+        is_used = where(load(rows, SIZE * row + i) > 0, 1, 0)
+        is_used = where(load(expected, SHIFT_VARIANCE * row + i) > 0, 0, is_used)
+        w = is_used / (load(expected, VARIANCE * row + i) + ROBUSTNESS * y * y)
+        count, sw, sx, sy = count + is_used, sw + w, sx + w * x, sy + w * y
+        sxx, sxy = sxx + w * x * x, sxy + w * x * y
+    ridge = _TRUST * total(sw) / total(count)
+    ww, wx, xx = total(sw) + ridge, total(sx), total(sxx) + ridge
+    slope = (ww * total(sxy) - wx * total(sy)) / (ww * xx - wx * wx)
+    offset = (total(sy) - slope * wx) / ww
+    for i in range(0, row, WIDTH):
+        x = (load(expected, LEVEL * row + i) - level_mean) * (1 / level_sd)
+        gap = load(rows, LEVEL_RESIDUAL * row + i) - offset - slope * x
+        store(rows, LEVEL_RESIDUAL * row + i, where(load(rows, SIZE * row + i) > 0, gap, 0))

@@ -25,6 +25,7 @@ from modcall.engines.native.states import (
     NOISE,
     PRIOR,
     SHIFT,
+    STEPS,
     UNCERTAINTY,
     VARIANCE,
     WIDENING,
@@ -114,6 +115,7 @@ def advance(
     weights: int,
     level: float,
     variance: float,
+    steps: float,
     model: Emission,
     rows: Singles,
     source: int,
@@ -124,14 +126,17 @@ def advance(
 
     `rows[source]` is at the band's first edge. Returns what arrives at each edge, and that times
     the other columns of a fit. The density of each segment is left in the cache.
+    `steps` leads to the two neighbouring levels, which blur a segment the more the shorter it is.
     """
     row, field = table.shape[2], LONGEST * table.shape[2]
+    level, pull = level + model.blur_offset * steps, model.blur * steps
     arriving = load(rows, source) * model.skip
     precisions = pulls = fill(0)
     misfits = arriving * (np.float32(_SKIP_MISFIT) / model.tail)
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
-        gap = load(table, fields.MEAN * field + at) - level
+        brevity = load(table, fields.BREVITY * field + at)
+        gap = load(table, fields.MEAN * field + at) - level - brevity * pull
         spread = load(table, fields.VARIANCE * field + at) + variance
         precision = 1 / (spread + model.tail * gap * gap)
         fit = spread * precision
@@ -182,6 +187,7 @@ def _fit_tiles(
             here, onto = band[np.uint64(kmer - left)], band[np.uint64(kmer + 1 - left)]
             if has_noise:
                 _weigh(table, onto, expected[NOISE, np.uint64(kmer)], model)
+            steps = expected[STEPS, np.uint64(kmer)]
             shared, target, mass, is_first_round = start, end, fill(0), True
             for state in range(start, end):
                 shared = state if state == shared + entering else shared
@@ -192,7 +198,17 @@ def _fit_tiles(
                 source = (shared - origin) * ROW + WIDTH + onto - here
                 cached = (state - origin + 1) * _CACHED
                 weight, precisions, pulls, misfits = advance(
-                    table, onto, weights, level, variance, model, forward, source, cache, cached
+                    table,
+                    onto,
+                    weights,
+                    level,
+                    variance,
+                    steps,
+                    model,
+                    forward,
+                    source,
+                    cache,
+                    cached,
                 )
                 store(cache, cached + _SUMS + POSTERIOR * WIDTH, weight + LEAK)
                 store(cache, cached + _SUMS + PRECISION * WIDTH, precisions)

@@ -263,7 +263,10 @@ class Hmm:
             usual[0] + model.residuals.noise_offset,
             usual[1] + model.residuals.dwell_offset,
         )
-        return features.measure(problem.trace, fit.starts, *shared, usual)[0]
+        measured = features.measure(problem.trace, fit.starts, *shared, usual)[0]
+        chemistry = self.table.chemistry
+        features.remove_trend(measured, problem.expected, chemistry.level_mean, chemistry.level_sd)
+        return measured
 
     def _residual_sds(self, problem: _Problem) -> Singles:
         sds = np.empty((3, problem.expected.shape[1]), np.float32)

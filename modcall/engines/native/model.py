@@ -103,6 +103,10 @@ class Emission(NamedTuple):
     noise that is expected."""
     noise_slope: float
     noise_offset: float
+    blur: float
+    """With `blur_offset`: a segment of r mean dwells is pulled towards each neighbouring level by
+    `blur / r + blur_offset` of the step to it."""
+    blur_offset: float
 
 
 class Drift(NamedTuple):

@@ -25,7 +25,7 @@ ALIGNED, RESIDUAL, PRECISION, DRIFT = range(4)
 """Rows that describe each k-mer after the coarse pass. `ALIGNED` is 1 or 0, and `RESIDUAL` is the
 observed level less the expected one and the drift."""
 
-_ROBUSTNESS = 0.15  # an error of z SDs weighs 1 / (1 + this × z²)
+ROBUSTNESS = 0.15  # an error of z SDs weighs 1 / (1 + this × z²)
 _ANCHORING = 1.0  # the unmodified k-mers set the scale, or learning could trade it for shifts
 _LEEWAY = 1.08  # times a scale that is known
 _LEAST_UNDECIDED = 0.2
@@ -104,7 +104,7 @@ def _fit_scale(
         c, m = load(expected, CONTEXT * row + i), load(expected, MEAN_SHIFT * row + i)
         y, x = (load(coarse, RESIDUAL * row + i) - shift) * (1 / scale) - x, x - centre
         w = load(coarse, PRECISION * row + i)
-        w = w / (1 + _ROBUSTNESS * w * y * y + _ANCHORING * w * m * m)
+        w = w / (1 + ROBUSTNESS * w * y * y + _ANCHORING * w * m * m)
         wx, wc, wm = w * x, w * c, w * m
         sw, sx, sc, sm, sy = sw + w, sx + wx, sc + wc, sm + wm, sy + w * y
         sxx, sxc, sxm, sxy = sxx + wx * x, sxc + wx * c, sxm + wx * m, sxy + wx * y
@@ -185,7 +185,7 @@ def calibrate(
         gap = gap - mean_levels(expected, i, context, modified)
         store(coarse, RESIDUAL * row + i, gap)
         weight = load(coarse, PRECISION * row + i)
-        weight = weight / (1 + _ROBUSTNESS * weight * gap * gap)
+        weight = weight / (1 + ROBUSTNESS * weight * gap * gap)
         coarse[DRIFT, i], coarse[DRIFT, i + 1] = keep * gaps, keep * mass
         coarse[DRIFT, i + 2], coarse[DRIFT, i + 3] = total(weight * gap), total(weight)
         gaps, mass = keep * gaps + coarse[DRIFT, i + 2], keep * mass + coarse[DRIFT, i + 3]

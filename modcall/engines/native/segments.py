@@ -33,8 +33,9 @@ from modcall.simd import (
 
 LONGEST = 6
 """Events in a segment."""
-MEAN, VARIANCE, WEIGHT, NOISE, NOISE_WEIGHT, KMER_WEIGHT = range(6)
-"""The last is room for `WEIGHT` as one k-mer's noise changes it."""
+MEAN, VARIANCE, WEIGHT, BREVITY, NOISE, NOISE_WEIGHT, KMER_WEIGHT = range(7)
+"""Fields of a segment. `BREVITY` is the mean dwell over the segment's own, which says how much the
+neighbouring levels blur it. The last is room for `WEIGHT` as one k-mer's noise changes it."""
 LEFT, START, END, RIGHT = range(4)
 """Columns of a tile. The HMM runs over k-mers `LEFT` to `RIGHT`, to score `START` to `END`."""
 
@@ -60,7 +61,7 @@ class Segments(NamedTuple):
 def room_for_segments(kmers: int, samples: int) -> Segments:
     row, samples = padded(_KEPT * kmers + 2 * WIDTH) | WIDTH, padded(samples + WIDTH)
     return Segments(
-        np.empty((6, LONGEST, row), np.float32),
+        np.empty((KMER_WEIGHT + 1, LONGEST, row), np.float32),
         np.empty((3, row), np.int32),
         np.empty(kmers + 1, np.int32),
         np.empty(samples, np.int32),
@@ -193,6 +194,7 @@ def list_segments(
             store(table, MEAN * field + at, where(exists, (mean - read.shift) * gain, 0))
             store(table, VARIANCE * field + at, where(exists, minimum(error * gain**2, 1e4), 0))
             store(table, WEIGHT * field + at, where(exists, exp2(clip(bits, -30, 20)), 0))
+            store(table, BREVITY * field + at, where(exists, minimum(read.dwell * inverse, 8), 0))
             if has_noise:
                 loudness = log2((scatter + noise) * inverse * (1 / noise))
                 trust = (length - 1) / (length + model.noise_prior)

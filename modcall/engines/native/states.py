@@ -19,10 +19,11 @@ from modcall.tables.table import KmerTable, parent_codes
 MOST_STATES = 1024
 """Candidates that would give one k-mer more states than this are left without a call."""
 
-LEVEL, VARIANCE, NOISE, DWELL, CONTEXT, MEAN_SHIFT, SHIFT_VARIANCE = range(7)
+LEVEL, VARIANCE, NOISE, DWELL, CONTEXT, STEPS, MEAN_SHIFT, SHIFT_VARIANCE = range(8)
 """Rows of what is expected of each k-mer. The first four are of the unmodified one; `NOISE` and
 `DWELL` are logs, up to a constant for each read. `CONTEXT` is the part of `LEVEL` that is owed to
-the bases around it. The last two are the mean and variance of the shift over the states."""
+the bases around it. `STEPS` is the sum of the steps to the two neighbouring levels. The last
+two are the mean and variance of the shift over the states."""
 SHIFT, WIDENING, UNCERTAINTY, PRIOR = range(4)
 """Columns of a state: what it adds to the level, the factor on the variance, the variance of its
 shift, and its prior odds against the unmodified state."""
@@ -100,11 +101,11 @@ def decode_keys(keys: Integers, table: KmerTable, lookup: Lookup) -> Integers:
 
 
 def expect_unmodified(bases: Codes, lookup: Lookup, context: Singles) -> Singles:
-    """The rows up to `CONTEXT`, given the context model's prediction for each k-mer.
+    """The rows up to `STEPS`, given the context model's prediction for each k-mer.
 
     `list_states` fills the other rows.
     """
-    expected = np.empty((7, padded(len(context))), np.float32)
+    expected = np.empty((SHIFT_VARIANCE + 1, padded(len(context))), np.float32)
     _expect(bases, len(lookup.key_values), lookup.canonical, context, expected)
     return expected
 
@@ -125,8 +126,12 @@ def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected
             if ambiguous > i - k:
                 expected[VARIANCE, done] = 15
     for i in range(kmers, row):
-        for field in range(7):
+        for field in range(len(expected)):
             expected[field, i] = 0
+    for i in range(1, kmers, WIDTH):
+        beside = load(expected, LEVEL * row + i - 1) + load(expected, LEVEL * row + i + 1)
+        store(expected, STEPS * row + i, beside - 2 * load(expected, LEVEL * row + i))
+    expected[STEPS, 0] = expected[STEPS, kmers - 1] = 0
     for i in range(VARIANCE * row, (VARIANCE + 1) * row, WIDTH):
         store(expected, i, exp2(load(expected, i)))
 

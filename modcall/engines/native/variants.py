@@ -5,7 +5,7 @@ read's own sequence by more than a penalty. Only sites that fit badly, or whose 
 called as another, are tested.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -191,12 +191,13 @@ def _compare(
     """A forward pass along the reference, unmodified, and one along the basecall for each allele.
 
     A k-mer of the basecall has its own level from the table, and all else from the nearest k-mer
-    of the reference.
+    of the reference. Neither pass allows for blur.
     """
     reference, called, position = basecall
     table, band, canonical = segments.table, segments.band, lookup.canonical
     rows, cache, offsets = scratch[0], scratch[1], scratch[2]
     k, mask = split.shape[1], len(canonical) - 1
+    unblurred: Any = np.float32(0)
     for tile in range(len(tiles)):
         left, right = span_of(tiles, tile)
         n, packed = tiles[tile, _SITE], tiles[tile, _EDITS]
@@ -248,7 +249,17 @@ def _compare(
                 onto = min(band[(step + 1) * (right - left) // count], here + WIDTH - LONGEST)
                 source = WIDTH + onto - here
                 arriving = advance(
-                    table, onto, WEIGHT, level, variance, emission, rows, source, cache, 0
+                    table,
+                    onto,
+                    WEIGHT,
+                    level,
+                    variance,
+                    unblurred,
+                    emission,
+                    rows,
+                    source,
+                    cache,
+                    0,
                 )[0]
                 mass, here = total(arriving) + LEAK, onto
                 store(rows, WIDTH, arriving * (1 / mass) + LEAK)
