@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
+from modcall.engines.adaptation import adapt
 from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, UsageError
 from modcall.pipeline.record import describe_inputs
@@ -67,10 +68,10 @@ def scan(
             "table": {"chemistry": sample.chemistry.name, "modifications": []},
             "settings": {"mods": several(mods), "options": _options(sample.inputs)},
         }
-        genome, engine = (
-            Genome(sample.reference.lengths),
-            NativeEngine(canonical_table(sample.chemistry)),
-        )
+        genome, adaptation = Genome(sample.reference.lengths), adapt([*filter(None, opened)])
+        run["settings"]["signal_model"] = adaptation.describe()
+        with adaptation.applied():
+            engine = NativeEngine(canonical_table(sample.chemistry))
         engine.prepare()
         work = EvidenceJob(engine, genome, sample.alignments.regions if sample.regions else ())
         shards, of_control = _align(work, sample, stage, "Sample"), None
