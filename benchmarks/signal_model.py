@@ -109,11 +109,23 @@ def absorption():
         say(name, "{:.3f}; {:.3f} if told the sites, {:.3f} if not".format(*means))
 
 
-def r9():
-    """5mC on R9 with the bundled table, at isolated CpGs and at all."""
-    table = predicted("sssi", "5mC", de_novo=False)
-    for title, wanted in (("isolated", lambda read: neighbours(read) == 1), ("all", None)):
-        say(title, accuracy([(table, *(at(run(n), "CG:0", wanted) for n in ("sssi", "pcr")))]))
+def calls():
+    """Tables that were not learned from the run: de novo, and the bundled one."""
+
+    def is_isolated(read):
+        return neighbours(read) == 1
+
+    for title, names, mod, motif, wanted in (
+        ("R10.4.1 5mC", ("mod", "can"), "5mC", "CG:0", None),
+        ("RNA004 pseudouridine 55", ("wt", "trub"), "pseudouridine", "GTTCGA:2", None),
+        ("RNA001 m6A", ("m6a", "no_m6a"), "m6A", "A", None),
+        ("R9 5mC, isolated CpGs", ("sssi", "pcr"), "5mC", "CG:0", is_isolated),
+        ("R9 5mC, all CpGs", ("sssi", "pcr"), "5mC", "CG:0", None),
+    ):
+        pairs = [at(run(name), motif, wanted) for name in names]
+        for kind in ("de novo", "bundled"):
+            table = predicted(names[0], mod, de_novo=kind == "de novo")
+            say(f"{title}, {kind}", accuracy([(table, *pairs)]))
 
 
 def m7g():
@@ -191,7 +203,7 @@ def speed():
 
 
 def main():
-    tests = {t.__name__: t for t in (variance, curve, absorption, r9, m7g, m6a, speed)}
+    tests = {t.__name__: t for t in (variance, curve, absorption, calls, m7g, m6a, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tests", nargs="*", help=f"default: {' '.join(tests)}")
     logging.disable(logging.WARNING)
