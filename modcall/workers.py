@@ -210,7 +210,12 @@ def map_each(
     title: str,
     scratch: Path | None = None,
 ) -> list[Result]:
-    """The result for each item, from workers. An item that kills two of them is an error."""
+    """The result for each item, from workers. An item that kills two of them is an error.
+
+    A worker does all the items itself, since the other cores are busy too.
+    """
+    if _in_worker:
+        return [*map(work, items)]
     results = []
     with (
         Workers[int, Result](

@@ -3,6 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def describe_inputs(reads: ReadSet, control: Inputs | None, **digests: object) -
         },
         "inputs": {
             **reads.inputs.describe(),
-            "signal_files": len(reads.signals.files),
+            "signal_files": len(reads.inputs.signal_files),
             "signal_reads": reads.signals.count,
             "control": control and control.describe(),
         },
@@ -104,13 +105,19 @@ def _checksums(inputs: Inputs) -> dict[str, str]:
 
 
 def _checksum(paths: Iterable[Path], blocks: int) -> str:
+    """It does not depend on the order of the files."""
     total = 0
     for path in filter(Path.is_file, paths):
-        size = path.stat().st_size
-        own = isal_zlib.crc32(str(size).encode())
-        if blocks:
-            with path.open("rb", buffering=0) as file:
-                for start in range(0, size, max(_BLOCK, size // blocks)):
-                    own = isal_zlib.crc32(os.pread(file.fileno(), _BLOCK, start), own)
-        total += own  # in any order
+        status = path.stat()
+        total += _file_checksum(path.absolute(), status.st_size, status.st_ctime_ns, blocks)
     return f"{total % 2**32:08x}"
+
+
+@lru_cache(maxsize=16)  # Every sample of an experiment has the same reference and sites.
+def _file_checksum(path: Path, size: int, changed: int, blocks: int) -> int:
+    checksum = isal_zlib.crc32(str(size).encode())
+    if blocks:
+        with path.open("rb", buffering=0) as file:
+            for start in range(0, size, max(_BLOCK, size // blocks)):
+                checksum = isal_zlib.crc32(os.pread(file.fileno(), _BLOCK, start), checksum)
+    return checksum

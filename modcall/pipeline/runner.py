@@ -1,8 +1,10 @@
 """Mapping a function over reads, or over any tasks, with a shard for each piece of work done."""
 
 import logging
+from bisect import bisect
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -68,25 +70,45 @@ def map_reads(
     processes: int | None = None,
     batch_bases: int = BATCH_BASES,
 ) -> list[Shard]:
-    """Run a job on every read. Shards already in `folder` are kept, and their reads passed over.
+    """`map_samples` for one sample."""
+    return map_samples(
+        [job], [reads], targets, folder, title=title, processes=processes, batch_bases=batch_bases
+    )[0]
 
-    A job that is much slower than calling, or holds much for each base, asks for smaller batches.
+
+def map_samples(
+    jobs: Sequence[Job[Result]],
+    samples: Sequence[ReadSet],
+    targets: Targets,
+    folder: Path,
+    *,
+    title: str,
+    processes: int | None = None,
+    batch_bases: int = BATCH_BASES,
+) -> list[list[Shard]]:
+    """Run each sample's job on its every read, with one pool of workers, and return its shards.
+
+    Shards already in `folder` are kept, and their reads passed over. A job that is much slower than
+    calling, or holds much for each base, asks for smaller batches.
     """
-    reads.release()
+    for reads in samples:
+        reads.release()
     # Later passes number these shards, and a worker's death changes how they are cut.
     order = folder / "order"
     names = order.read_text().split() if order.exists() else []
     earlier = [shard for name in names if (shard := Shard.find(folder / name))]
-    worker, shards = _Worker(job, reads, targets, folder), []
-    with closing(worker.run(title, processes or reads.threads, batch_bases)) as made:
+    worker, by_sample = _Worker(jobs, samples, targets, folder), [list[Shard]() for _ in samples]
+    with closing(worker.run(title, processes or samples[0].threads, batch_bases)) as made:
         for shard in earlier if names and len(earlier) == len(names) else made:
+            number = shard.summary["sample"]
             for path, cause in shard.summary["damaged"].items():
-                reads.report_damage(Path(path), cause)
-            shards.append(shard)
-    _check_names(shards, reads)
-    listed = "\n".join(shard.path.name for shard in shards)
+                samples[number].report_damage(Path(path), cause)
+            by_sample[number].append(shard)
+    for shards, reads in zip(by_sample, samples, strict=True):
+        _check_names(shards, reads)
+    listed = "\n".join(shard.path.name for shards in by_sample for shard in shards)
     kept(order, lambda path: path.write_text(listed), anew=True)
-    return shards
+    return by_sample
 
 
 def map_tasks(
@@ -116,29 +138,35 @@ def pack_outcomes(outcomes: Sequence[Outcome]) -> Packed:
     return {"totals": Totals.of(outcomes)}, {OUTCOMES: compress(text)}
 
 
-def _batches(reads: ReadSet, most: int) -> Iterator[range]:
-    """Batches shrink towards the end, so that workers finish together, however many there are."""
-    samples_per_base = reads.chemistry.sample_rate / reads.chemistry.bases_per_second
+def _batches(samples: Sequence[ReadSet], most: int) -> Iterator[range]:
+    """Alignments are numbered through all samples, and no batch holds those of two.
+
+    Batches shrink towards the end, so that workers finish together, however many there are.
+    """
+    chemistry = samples[0].chemistry
+    samples_per_base = chemistry.sample_rate / chemistry.bases_per_second
     most = int(most * min(_DNA_SAMPLES_PER_BASE / samples_per_base, 1))
 
-    def costs() -> Iterator[NDArray[np.int64]]:
+    def costs(reads: ReadSet) -> Iterator[NDArray[np.int64]]:
         for rows in reads.alignments.rows.blocks():
             yield rows["read_end"] - rows["read_start"] + _BASES_PER_READ
 
-    left = sum(int(block.sum()) for block in costs())
-    least = max(left // 200, _SMALLEST_BATCH)
-    start, waiting = 0, np.zeros(0, np.int64)
-    for block in costs():
-        waiting = np.append(waiting, block)
-        totals, spent, first = waiting.cumsum(), 0, 0
-        while True:
-            size = min(max(left // 16, least), most, left)
-            last = int(totals.searchsorted(spent + size))
-            if not left or last == len(totals):
-                break
-            yield range(start, start := start + last + 1 - first)
-            left, spent, first = left - (totals[last] - spent), totals[last], last + 1
-        waiting = waiting[first:]
+    sizes = [sum(int(block.sum()) for block in costs(reads)) for reads in samples]
+    start, later = 0, sum(sizes)
+    least = max(later // 200, _SMALLEST_BATCH)
+    for reads, left in zip(samples, sizes, strict=True):
+        waiting, later = np.zeros(0, np.int64), later - left
+        for block in costs(reads):
+            waiting = np.append(waiting, block)
+            totals, spent, first = waiting.cumsum(), 0, 0
+            while True:
+                size = min(max((left + later) // 16, least), most, left)
+                last = int(totals.searchsorted(spent + size))
+                if not left or last == len(totals):
+                    break
+                yield range(start, start := start + last + 1 - first)
+                left, spent, first = left - (totals[last] - spent), totals[last], last + 1
+            waiting = waiting[first:]
 
 
 def _check_names(shards: Sequence[Shard], reads: ReadSet) -> None:
@@ -156,20 +184,25 @@ def _check_names(shards: Sequence[Shard], reads: ReadSet) -> None:
 
 
 class _Worker(Generic[Result]):
-    def __init__(self, job: Job[Result], reads: ReadSet, targets: Targets, folder: Path) -> None:
-        self._job, self._reads, self._targets, self._folder = job, reads, targets, folder
+    def __init__(
+        self,
+        jobs: Sequence[Job[Result]],
+        samples: Sequence[ReadSet],
+        targets: Targets,
+        folder: Path,
+    ) -> None:
+        self._jobs, self._samples, self._targets, self._folder = jobs, samples, targets, folder
+        self._starts = [*accumulate((len(reads.alignments.rows) for reads in samples), initial=0)]
 
     def run(self, title: str, processes: int, batch_bases: int) -> Generator[Shard]:
-        reads, done = self._reads, 0
+        done = 0
         with (
             Workers(self, processes, self._folder) as workers,
-            progress(title, len(reads.alignments.rows)) as advance,
+            progress(title, self._starts[-1]) as advance,
         ):
-            for shard in workers.map(_batches(reads, batch_bases)):
+            for shard in workers.map(_batches(self._samples, batch_bases)):
                 if isinstance(shard, Fatal):
-                    (entry,) = self._entries([shard.item])
-                    reads.report_fatal(Fatal(entry, shard.hung))
-                    shard = self._lost(shard.item, entry)
+                    shard = self._lost(shard)
                 yield shard
                 advance(shard.summary["progress"] - done)
                 done = shard.summary["progress"]
@@ -177,14 +210,15 @@ class _Worker(Generic[Result]):
     def __call__(self, numbers: Sequence[int]) -> Shard:
         if finished := Shard.find(self._path(numbers)):
             return finished
-        reads, results, outcomes, damaged = self._reads, [], [], dict[str, str]()
-        reads.preload(entries := self._entries(numbers))
-        for entry, loaded in zip(entries, self._load(numbers, entries), strict=True):
+        job, (reads, entries) = self._jobs[self._sample_of(numbers)], self._entries(numbers)
+        results, outcomes, damaged = [], [], dict[str, str]()
+        reads.preload(entries)
+        for entry, loaded in zip(entries, self._load(reads, numbers, entries), strict=True):
             outcome = outcome_of(entry, reads)
             try:
                 if isinstance(loaded, ReadSkipped):
                     raise loaded
-                result, outcome = self._job.process(loaded, outcome)
+                result, outcome = job.process(loaded, outcome)
                 results.append(result)
             except ReadSkipped as skipped:
                 outcome = outcome._replace(outcome=str(skipped))
@@ -194,14 +228,14 @@ class _Worker(Generic[Result]):
         return self._write(numbers, outcomes, damaged, results)
 
     def _load(
-        self, numbers: Sequence[int], entries: Sequence[Entry]
+        self, reads: ReadSet, numbers: Sequence[int], entries: Sequence[Entry]
     ) -> Iterator[LoadedRead | ReadSkipped]:
         """Short reads are loaded several at a time, which keeps that code in the CPU's cache."""
         waiting, samples = list[LoadedRead | ReadSkipped](), 0
         for number, entry in zip(numbers, entries, strict=True):
             try:
                 waiting.append(
-                    loaded := LoadedRead(number, *self._reads.load(entry, self._targets))
+                    loaded := LoadedRead(number, *reads.load(entry, self._targets))
                 )
                 samples += len(loaded.read.signal.raw)
             except ReadSkipped as skipped:
@@ -211,13 +245,20 @@ class _Worker(Generic[Result]):
                 waiting, samples = [], 0
         yield from waiting
 
-    def _entries(self, numbers: Sequence[int]) -> list[Entry]:
-        rows = self._reads.alignments.rows.read(numbers[0], numbers[-1] + 1)
-        return self._reads.entries_of(rows, self._targets)
+    def _sample_of(self, numbers: Sequence[int]) -> int:
+        return bisect(self._starts, numbers[0]) - 1
 
-    def _lost(self, number: int, entry: Entry) -> Shard:
-        outcome = outcome_of(entry, self._reads)._replace(outcome=reasons.WORKER_DIED)
-        return self._write([number], [outcome], {}, [])
+    def _entries(self, numbers: Sequence[int]) -> tuple[ReadSet, list[Entry]]:
+        sample = self._sample_of(numbers)
+        reads, first = self._samples[sample], numbers[0] - self._starts[sample]
+        rows = reads.alignments.rows.read(first, first + len(numbers))
+        return reads, reads.entries_of(rows, self._targets)
+
+    def _lost(self, fatal: Fatal[int]) -> Shard:
+        reads, (entry,) = self._entries([fatal.item])
+        reads.report_fatal(Fatal(entry, fatal.hung))
+        outcome = outcome_of(entry, reads)._replace(outcome=reasons.WORKER_DIED)
+        return self._write([fatal.item], [outcome], {}, [])
 
     def _path(self, numbers: Sequence[int]) -> Path:
         return self._folder / f"{numbers[0]}-{numbers[-1]}"
@@ -229,9 +270,11 @@ class _Worker(Generic[Result]):
         damaged: dict[str, str],
         results: Sequence[Result],
     ) -> Shard:
-        summary, contents = self._job.pack(results) if results else ({}, {})
+        sample = self._sample_of(numbers)
+        summary, contents = self._jobs[sample].pack(results) if results else ({}, {})
         totals, rows = pack_outcomes(outcomes)
         unmatched = [read.read_id for read in outcomes if read.signal_id == MISSING]
         summary = {**summary, **totals, "damaged": damaged, "progress": numbers[-1] + 1}
+        summary["sample"] = sample
         summary["unmatched"] = [len(unmatched), next(iter(unmatched), None)]
         return Shard.write(self._path(numbers), summary, {**contents, **rows})

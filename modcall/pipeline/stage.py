@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from hashlib import sha256
 from itertools import chain, count
 from pathlib import Path
@@ -52,6 +52,15 @@ class Stage:
     output: Path
     """The folder or file that the results will become."""
     path: Path
+    check: Callable[[Path], None] = lambda folder: None
+    """Refuses a folder in which the results would replace an input or an earlier result."""
+    inner: dict[str, "Stage"] = field(default_factory=dict)
+
+    def subfolder(self, name: str) -> "Stage":
+        """The stage of a folder of results inside this one. They appear together."""
+        self.check(self.output / name)
+        self.inner[name] = Stage(self.output / name, self.folder(f"sample {len(self.inner)}"))
+        return self.inner[name]
 
     def result(self, name: str) -> Path:
         """Where a result is written. Even what a kill leaves behind bears no result's name."""
@@ -100,7 +109,7 @@ def _plain(value: Any) -> object:
     if isinstance(value, np.ndarray | np.generic):
         return str(value.dtype), value.shape, sha256(value.tobytes()).hexdigest()
     if is_dataclass(value):
-        return [getattr(value, field.name) for field in fields(value)]
+        return [getattr(value, one.name) for one in fields(value)]
     if isinstance(value, Inputs):
         return {name: given for name, given in vars(value).items() if not name.startswith("_")}
     if isinstance(value, Mapping):
@@ -125,16 +134,21 @@ def staged_folder(
     Other files in the folder are never touched. Without a folder, the first of `default`,
     `default-2`... that is neither there nor being written is taken. `job` is a `fingerprint`.
     """
+
+    def check(folder: Path) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise UsageError(f"{folder} is a file, where a folder of results is to go; change -o")
+        _check_free([folder / name for name in names], force, inputs)
+
     with ExitStack() as stack:
         if folder is None:
             stage = _claim_default(stack, default, job)
         else:
-            if folder.exists() and not folder.is_dir():
-                raise UsageError(f"{folder} is a file; -o names the folder for the results")
-            _check_free([folder / name for name in names], force, inputs)
+            check(folder)
             stage = stack.enter_context(_claim(folder, job))
-        yield stage
-        _check_free([stage.output / name for name in names], force, ())
+        yield (stage := replace(stage, check=check))
+        for one in (stage, *stage.inner.values()):
+            _check_free([one.output / name for name in names], force, ())
         _publish(stage, names)
 
 
@@ -281,12 +295,15 @@ def _publish(stage: Stage, names: Sequence[str]) -> None:
     target = folder if folder.is_dir() else stage.folder("finished")
     (target / names[-1]).unlink(missing_ok=True)
     with ExitStack() as undo:  # If this fails, the next attempt needs every result again.
-        for name in names:
-            if stage.result(name).exists():
-                stage.result(name).replace(target / name)
-                undo.callback((target / name).replace, stage.result(name))
-            else:
-                (target / name).unlink(missing_ok=True)
+        for home, one in (*stage.inner.items(), ("", stage)):
+            (target / home).mkdir(exist_ok=True)
+            (target / home / names[-1]).unlink(missing_ok=True)
+            for name in names:
+                if one.result(name).exists():
+                    one.result(name).replace(target / home / name)
+                    undo.callback((target / home / name).replace, one.result(name))
+                else:
+                    (target / home / name).unlink(missing_ok=True)
         if target != folder:
             target.rename(folder)
         undo.pop_all()

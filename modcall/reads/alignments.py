@@ -9,10 +9,12 @@ import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property, partial
 from itertools import groupby
 from operator import attrgetter
 from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 import pysam
@@ -22,13 +24,13 @@ from modcall.errors import ModcallError
 from modcall.files import kept
 from modcall.reads import bam_files, loci
 from modcall.reads.bgzf import Span, region_spans, whole_spans
-from modcall.reads.ids import pack_ids
+from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.listing import COPIES, Lister
 from modcall.reads.loci import Locus
 from modcall.reads.raw_records import RecordParser, read_copies, read_records
 from modcall.reads.reference import Reference
 from modcall.reads.regions import Region, join_regions
-from modcall.reads.rows import BLOCK_ROWS, RowFile, Rows
+from modcall.reads.rows import BLOCK_ROWS, RowFile, Rows, join_rows
 from modcall.workers import map_all
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,10 @@ _FETCHED_BASES = 50_000
 
 
 class Alignments:
-    """Whatever is written to `scratch` is used again by a later run that is given that folder."""
+    """Whatever is written to `scratch` is used again by a later run that is given that folder.
+
+    `owners` and `tag` are as in `Labels`.
+    """
 
     def __init__(
         self,
@@ -49,6 +54,8 @@ class Alignments:
         regions: Sequence[Region],
         scratch: Path,
         threads: int,
+        owners: Sequence[int] = (),
+        tag: str | None = None,
     ) -> None:
         self._paths = [paths] if isinstance(paths, Path) else list(paths)
         self._reference, self._scratch, self._threads = reference, scratch, threads
@@ -61,6 +68,11 @@ class Alignments:
         self.lengths = bam_files.lengths_of(self.header)
         self.contigs = list(self.lengths)
         self._parser = RecordParser(self.lengths)
+        self._labels = loci.Labels(
+            owners or [0] * len(self._paths), tag, bam_files.read_group_samples(self.header)
+        )
+        self._only: tuple[str, int | bytes] | None = None
+        self._own_files: Sequence[int] = range(len(self._paths))
         known = (region for region in regions if region.contig in self.lengths)
         self.regions = join_regions(known, self.contigs)
         if regions and not self.regions:
@@ -71,7 +83,8 @@ class Alignments:
         most_files = min(_MOST_OPEN_FILES, _MOST_OPEN_CONTIGS // len(self.contigs) + 1)
         are_few = len(self._paths) <= most_files
         are_indexed = all(file.has_index and not file.has_other_contigs for file in self._surveys)
-        self._by_index = bool(regions) and are_few and are_indexed
+        # Every part of a run must know every value of the tag, so all records are listed then.
+        self._by_index = bool(regions) and are_few and are_indexed and not tag
         self._list()
         unlinked = self._unlinked()
         if self._by_index and len(unlinked):
@@ -89,7 +102,56 @@ class Alignments:
 
     def overlapping(self, region: Region) -> Iterator[Rows]:
         """Anywhere, inside the run's regions or not. By start, and then as the files have them."""
-        return self._fetch(region) if self._by_index else self._search(region)
+        if self._by_index:
+            return self._fetch(region)
+        if not self._only:
+            return self._search(region)
+        column, value = self._only
+        return filter(len, (rows[rows[column] == value] for rows in self._search(region)))
+
+    def labels(self, *, anywhere: bool = False) -> list[bytes]:
+        """The distinct ones in the regions, sorted. That of a record without one is empty."""
+        found = set[bytes]()
+        for rows in (self._listed if anywhere else self.rows).blocks():
+            found.update(rows["label"].tolist())
+        return sorted(found)
+
+    def split(self, column: Literal["sample", "label"], values: Sequence[Any]) -> list[Self]:
+        """For each value, the alignments that have it in this column. They share open files."""
+        parts, empty = [copy(self) for _ in values], self.rows.read(0, 0)
+        contigs = [line for line in str(self.header).splitlines() if line.startswith("@SQ")]
+        shared = "_indexed" if self._by_index else "_extents"
+        for number, (part, value) in enumerate(zip(parts, values, strict=True)):
+            setattr(part, shared, getattr(self, shared))
+            part._only, part._preloaded = (column, value), {}
+            part.rows = RowFile.create(self._scratch / f"alignments.{number}.npy", empty)
+            if column == "sample":
+                part._own_files = [n for n, at in enumerate(self._labels.owners) if at == value]
+                lines = [line for n in part._own_files for line in self._surveys[n].lines]
+                text = bam_files.join_header_lines([*contigs, *lines])
+                part.header = pysam.AlignmentHeader.from_text(text)
+        of_value = dict(zip(values, parts, strict=True))
+        for rows in self.rows.blocks():
+            rows = rows[rows[column].argsort(kind="stable")]
+            for own in np.split(rows, np.flatnonzero(rows[column][1:] != rows[column][:-1]) + 1):
+                target = of_value[own[column][0].item()].rows
+                target.write(len(target), own)
+        return parts
+
+    def shared_reads(self, most: int) -> list[Rows]:
+        """Of some reads that have a primary alignment in several samples, those alignments."""
+        ids = (hash_ids(rows["read_id"][loci.is_primary(rows)]) for rows in self.rows.blocks())
+        hashes = np.concatenate([np.zeros(0, np.uint64), *ids])
+        hashes.sort()
+        if not len(repeated := np.unique(hashes[1:][hashes[1:] == hashes[:-1]])[:most]):
+            return []
+        rows = join_rows(
+            [
+                rows[np.isin(hash_ids(rows["read_id"]), repeated) & loci.is_primary(rows)]
+                for rows in self.rows.blocks()
+            ]
+        )
+        return [rows[rows["read_id"] == name] for name in np.unique(rows["read_id"])]
 
     def may_be_covered(self) -> set[str]:
         """The contigs, less some that no read is aligned to."""
@@ -139,7 +201,8 @@ class Alignments:
         self._copies, target = folder / "copies", folder / "rows.npy"
         if not target.exists():
             spans = [self._spans(number) for number in range(len(self._files))]
-            Lister(self._files, self._parser, self._copies).list_spans(spans, target, self._threads)
+            lister = Lister(self._files, self._parser, self._copies, self._labels)
+            lister.list_spans(spans, target, self._threads)
         self._listed = RowFile(target)
 
     def _spans(self, number: int) -> list[Span]:
@@ -241,10 +304,11 @@ class Alignments:
 
         def described(file: int) -> Iterator[tuple]:
             records = self._indexed_records(file, region)
-            return filter(None, (loci.describe(r, file, ~region.start, 0) for r in records))
+            rows = (loci.describe(r, file, ~region.start, 0, self._labels) for r in records)
+            return filter(None, rows)
 
         block, bases = [], 0
-        for row in heapq.merge(*map(described, range(len(self._paths))), key=lambda row: row[1]):
+        for row in heapq.merge(*map(described, self._own_files), key=lambda row: row[1]):
             block.append(row)
             bases += row[5] - row[1]
             if bases >= _FETCHED_BASES:
@@ -258,7 +322,7 @@ class Alignments:
         last = max(~offset, *(at.start for at in wanted))
         missing, names = set(wanted), {at.read_id for at in wanted}
         for record in self._indexed_records(file, Region(self.contigs[contig], ~offset, last + 1)):
-            if record.query_name in names and (row := loci.describe(record, file, offset, 0)):
+            if record.query_name in names and (row := loci.describe(record, file, offset, 0, self._labels)):
                 (locus,) = loci.to_loci(loci.to_rows([row]))
                 if locus in missing:
                     missing.remove(locus)

@@ -1,5 +1,6 @@
 """Files of alignments: opening them, joining their headers, and turning any of them into BAM."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -78,6 +79,14 @@ def join_headers(first: pysam.AlignmentHeader, others: Sequence[Survey]) -> pysa
         return first
     lines = *str(first).splitlines(), *(line for file in others for line in file.lines)
     return pysam.AlignmentHeader.from_text(join_header_lines(lines))
+
+
+def read_group_samples(header: pysam.AlignmentHeader) -> dict[str, str]:
+    """The sample name of each read group, or nothing unless they name several."""
+    lines = re.findall(r"^@RG\t(.*)", str(header), re.MULTILINE)
+    groups = [{field[:2]: field[3:] for field in line.split("\t")} for line in lines]
+    names = {group["ID"]: group["SM"] for group in groups if {"ID", "SM"} <= group.keys()}
+    return names if len(set(names.values())) > 1 else {}
 
 
 def join_header_lines(given: Iterable[str]) -> str:

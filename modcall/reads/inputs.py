@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _FASTA_ENDINGS = tuple(f".{end}{gz}" for end in ("fa", "fasta", "fna") for gz in ("", ".gz"))
 _SEPARATOR, _ID_COLUMN = re.compile("[\t,;]"), re.compile("read[ _]?(id|name)")
+_PATHS_NAMED = 6
 _PADDING = ' \r\n"@>'
 
 
@@ -72,6 +73,16 @@ class Inputs:
         if self.bam and self.fastq:
             raise UsageError(f"give {self.option('bam')} or {self.option('fastq')}, not both")
 
+    @classmethod
+    def pooled(cls, samples: Sequence[Self]) -> Self:
+        """The files of all these samples, which must agree in every other option."""
+        pooled = copy(samples[0])
+        for name in ("reads", "bam", "fastq"):
+            setattr(pooled, name, _paths([path for one in samples for path in getattr(one, name)]))
+        files = {path.resolve(): path for one in samples for path in one.signal_files}
+        pooled._signal_files = list(files.values())
+        return pooled
+
     def option(self, name: str) -> str:
         """How the user spells an option that a sample and its control each have."""
         return f"--control-{name}" if self.is_control else f"--{name}"
@@ -79,7 +90,8 @@ class Inputs:
     @property
     def name(self) -> str:
         """The signal files, for messages."""
-        return ", ".join(map(str, self.reads))
+        more = len(self.reads) - _PATHS_NAMED
+        return ", ".join(map(str, self.reads[:_PATHS_NAMED])) + f" and {more:,} more" * (more > 0)
 
     @property
     def searched(self) -> str:

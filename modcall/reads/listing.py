@@ -14,7 +14,7 @@ from modcall.files import kept, write_whole
 from modcall.reads import bgzf
 from modcall.reads.bam_files import reading
 from modcall.reads.bgzf import Span
-from modcall.reads.loci import SORT_KEYS, describe, to_rows
+from modcall.reads.loci import SORT_KEYS, Labels, describe, to_rows
 from modcall.reads.raw_records import RecordParser, RecordReader
 from modcall.reads.rows import RowFile, Rows, join_rows, merge_sorted, sort_order
 from modcall.workers import map_all
@@ -48,6 +48,7 @@ class Lister:
     files: Sequence[Path]
     parser: RecordParser
     copies: Path
+    labels: Labels
 
     def list_spans(self, spans: Sequence[Sequence[Span]], target: Path, processes: int) -> RowFile:
         """The sorted rows of the records in each file's spans."""
@@ -89,7 +90,7 @@ class Lister:
     def _describe(self, group: _Group, first: int) -> Rows:
         with reading(self.files[group.file]):
             pairs = enumerate(zip(self.parser.parse(group.records), group.offsets, strict=True))
-            described = (describe(record, group.file, at, first + n) for n, (record, at) in pairs)
+            described = (describe(record, group.file, at, first + n, self.labels) for n, (record, at) in pairs)
             rows = to_rows(list(filter(None, described)))
         order = sort_order(rows, SORT_KEYS)
         is_small = sum(map(len, group.records)) < _SMALL_RECORD_BYTES * len(rows)

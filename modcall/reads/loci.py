@@ -1,6 +1,6 @@
 """Where an alignment lies: as a row of the list of all of them, and as an object."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ UNLINKED = len(KINDS)
 SORT_KEYS = ("contig_number", "start", "read_id", "read_start", "order")
 
 _PASSED_OVER = pysam.FUNMAP | pysam.FSECONDARY
+_LONGEST_LABEL = 255
 _KIND_NAMES = (*KINDS, SUPPLEMENTARY)
 
 
@@ -46,8 +47,28 @@ class Locus(NamedTuple):
         return self.kind == SUPPLEMENTARY
 
 
+class Labels(NamedTuple):
+    """Tells which sample a record belongs to: by its file, and by a label that it bears."""
+
+    owners: Sequence[int]
+    """For each file of alignments, the number of its sample in a sample sheet."""
+    tag: str | None
+    """The label is the value of this tag. Without one, it is the barcode, or else the sample name
+    of the record's read group."""
+    read_groups: Mapping[str, str]
+    """The sample name of each read group, if they name several."""
+
+    def of(self, record: pysam.AlignedSegment, file: int) -> tuple[int, bytes]:
+        label = ""
+        if record.has_tag(tag := self.tag or "BC"):
+            label = str(record.get_tag(tag))
+        elif not self.tag and self.read_groups and record.has_tag("RG"):
+            label = self.read_groups.get(str(record.get_tag("RG")), "")
+        return self.owners[file], label.encode()[:_LONGEST_LABEL]
+
+
 def describe(
-    record: pysam.AlignedSegment, file: int, offset: int, order: int
+    record: pysam.AlignedSegment, file: int, offset: int, order: int, labels: Labels
 ) -> tuple[Any, ...] | None:
     """The row of a primary or supplementary record. `order` rises along the input files."""
     flag, end = record.flag, record.reference_end
@@ -67,13 +88,15 @@ def describe(
         *(record.reference_id, record.reference_start, str(record.query_name).encode()),
         *(read_start, read_end, end, is_reverse, record.mapping_quality, kind),
         *(str(record.get_tag("pi")).encode() if record.has_tag("pi") else b"", file, offset, order),
+        *labels.of(record, file),
     )
 
 
 def to_rows(described: Sequence[tuple[Any, ...]]) -> Rows:
-    name, parent = (max([1, *(len(row[column]) for row in described)]) for column in (2, 9))
+    name, parent, label = (max([1, *(len(row[n]) for row in described)]) for n in (2, 9, 14))
     types = ("i4", "i8", f"S{name}", "i8", "i8", "i8", "?", "u1", "u1", f"S{parent}", "i4", "i8")
-    return np.array(described, [*zip(Locus._fields, types, strict=True), ("order", "i8")])
+    more = ("order", "i8"), ("sample", "u2"), ("label", f"S{label}")
+    return np.array(described, [*zip(Locus._fields, types, strict=True), *more])
 
 
 def to_loci(rows: Rows) -> list[Locus]:
@@ -90,9 +113,10 @@ def is_primary(rows: Rows) -> NDArray[np.bool_]:
 
 
 def alignment_hashes(rows: Rows) -> Hashes:
-    """Equal for two primary alignments of one read, and for two of the same part of it."""
+    """Equal for two primary alignments of one read, and for two of the same part of it, unless
+    they are of different samples."""
     part = np.where(is_primary(rows), 0, rows["read_start"] + 1).astype(np.uint64)
-    return hash_ids(rows["read_id"]) + part
+    return hash_ids(rows["read_id"]) + part + (rows["sample"].astype(np.uint64) << np.uint64(48))
 
 
 def _aligned_bases(record: pysam.AlignedSegment, length: int) -> tuple[int, int]:

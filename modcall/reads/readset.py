@@ -5,12 +5,15 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
+from copy import copy
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pysam
+from numpy.typing import NDArray
 
 from modcall.chemistry.detection import choose_chemistry
 from modcall.chemistry.modifications import Modification
@@ -67,6 +70,9 @@ class ReadSet:
 
     Lists of the reads, and copies of inputs that need one, go to a temporary folder. Given
     `folder` they go there, and a later run with the same inputs and folder takes them up.
+
+    If `inputs` pools those of several `samples`, `by_sample` gives each one's reads. Given a `tag`,
+    `by_label` gives the reads that have each of its values.
     """
 
     def __init__(
@@ -76,6 +82,8 @@ class ReadSet:
         threads: int | None = None,
         strict: bool = False,
         folder: Path | None = None,
+        samples: Sequence[Inputs] = (),
+        tag: str | None = None,
     ) -> None:
         self.inputs = inputs = inputs.completed()
         self.threads = threads or available_cores()
@@ -85,6 +93,7 @@ class ReadSet:
         """By reason, the reads that `iterate` has passed over."""
         self._listed = read_id_list(inputs.read_list) if inputs.read_list else None
         files = inputs.signal_files
+        self._samples, self._has_file = samples, _flag_files(files, samples)
         with ExitStack() as stack:
             if folder is None:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="modcall-")))
@@ -98,10 +107,10 @@ class ReadSet:
                 self._check_signals()
                 self.chemistry = choose_chemistry(self.signals.runs, inputs.chemistry)
                 self.min_mapq = MinMapq.of(inputs.min_mapq, self.chemistry.molecule)
-                aligned = inputs.bam_files
-                if not aligned or is_unaligned(aligned[0], self.reference):
-                    aligned = [kept(folder / "mapped.sam", self._map)]
-                self.alignments = Alignments(aligned, self.reference, regions, folder, self.threads)
+                owners, aligned = zip(*self._aligned_files(folder), strict=True)
+                self.alignments = Alignments(
+                    aligned, self.reference, regions, folder, self.threads, owners, tag
+                )
             stack.callback(self.alignments.close)
             self._warn_of_split_reads()
             load_kernel()
@@ -118,6 +127,24 @@ class ReadSet:
     def regions(self) -> list[str]:
         """As users type them; none if they cover the whole reference."""
         return describe_regions(self.alignments.regions, self.alignments.lengths)
+
+    def by_sample(self) -> list[Self]:
+        """They share this set's open files, and so are not closed themselves."""
+        parts = self.alignments.split("sample", range(len(self._samples)))
+        counts = self.signals.counts(self._has_file)
+        return [*map(self._part, self._samples, parts, counts)]
+
+    def by_label(self, labels: Sequence[bytes]) -> list[Self]:
+        """A read without an alignment has no label, so none of these sets counts it."""
+        return [self._part(self.inputs, part, 0) for part in self.alignments.split("label", labels)]
+
+    def _part(self, inputs: Inputs, alignments: Alignments, signal_count: int) -> Self:
+        part, own = copy(self), set(inputs.signal_files)
+        part.inputs, part.alignments, part.skipped = inputs, alignments, Counter()
+        part.signals = copy(self.signals)
+        part.signals.count = signal_count
+        part.damaged = {path: cause for path, cause in self.damaged.items() if path in own}
+        return part
 
     def targets(self, modifications: Sequence[Modification]) -> Targets:
         """The sites and motifs of the inputs. Without modifications, whole reads and no site."""
@@ -174,6 +201,11 @@ class ReadSet:
             if location:
                 found[number] = found[number]._replace(signal_id=plain[number])
                 locations[number] = location
+        if self._samples:
+            locations = [
+                location and self.signals.narrowed(location, self._has_file[sample])
+                for location, sample in zip(locations, rows["sample"].tolist(), strict=True)
+            ]
         pairs = zip(found, locations, strict=True)
         return [Entry(*pair, self._reason(*pair, targets)) for pair in pairs]
 
@@ -280,18 +312,37 @@ class ReadSet:
                 self.inputs.option("bam"),
             )
 
-    def _map(self, sam: Path) -> None:
+    def _aligned_files(self, folder: Path) -> Iterator[tuple[int, Path]]:
+        """Each file of alignments, with the number of its sample. Basecalls are mapped first."""
+        for number, inputs in enumerate(self._samples or [self.inputs]):
+            aligned = inputs.bam_files
+            if not aligned or is_unaligned(aligned[0], self.reference):
+                name = f"mapped{number or ''}.sam"
+                aligned = [kept(folder / name, partial(self._map, inputs))]
+            yield from ((number, path) for path in aligned)
+
+    def _map(self, inputs: Inputs, sam: Path) -> None:
         from modcall.reads.mapping import holds_basecalls, map_basecalls
 
-        files = [path for path in self.signals.files if path not in self.damaged]
+        files = [path for path in inputs.signal_files if path not in self.damaged]
         fast5 = [path for path in files if path.suffix.lower() == ".fast5"]
-        given = self.inputs.fastq or self.inputs.bam
+        given = inputs.fastq or inputs.bam
         if not (given or holds_basecalls(fast5)):
+            options = f"{inputs.option('bam')} or {inputs.option('fastq')}"
             raise UsageError(
-                f"give {self.inputs.option('bam')} or {self.inputs.option('fastq')}: neither lies "
-                f"{self.inputs.searched}, and the signal files hold no basecalls"
+                f"give {f'a bam or fastq for {inputs.name}' if self._samples else options}: "
+                f"neither lies {inputs.searched}, and the signal files hold no basecalls"
             )
         named = ", ".join(map(str, given))
         log.info("Mapping %s", named or "the basecalls inside the fast5 files")
-        source = self.inputs.basecall_files or self.inputs.bam_files or fast5
+        source = inputs.basecall_files or inputs.bam_files or fast5
         map_basecalls(source, self.reference, self.chemistry.molecule, sam, self.threads)
+
+
+def _flag_files(files: Sequence[Path], samples: Sequence[Inputs]) -> NDArray[np.bool_]:
+    """By sample and signal file, whether the file is one of the sample's."""
+    flags = np.zeros((len(samples), len(files)), np.bool_)
+    numbers = {path.resolve(): number for number, path in enumerate(files if samples else ())}
+    for row, inputs in zip(flags, samples, strict=True):
+        row[[numbers[path.resolve()] for path in inputs.signal_files]] = True
+    return flags

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,13 +13,12 @@ from modcall.errors import ModcallError, UsageError
 from modcall.reads.inputs import Inputs
 
 MOST_SAMPLES = 1000
+UNTAGGED = "untagged"
 _MOST_LINES = 100_000
 _COLUMNS = ("sample", "condition", "reads", "bam", "fastq")
 _FILE_COLUMNS = _COLUMNS[2:]
 _NOT_IN_A_FOLDER_NAME = re.compile(r"^\.|[/\\\x00-\x1f\x7f]")
 _LONGEST_NAME = 150  # bytes
-_OWN_FILES = ("experiment.json", "samples.tsv", "report.html")
-"""An experiment's folder holds these beside a folder for each sample."""
 
 
 class Sample(NamedTuple):
@@ -97,7 +96,19 @@ def name_problem(name: str) -> str | None:
         return "starts with a dot, or holds a slash or a control character"
     if not 0 < len(name.encode(errors="replace")) <= _LONGEST_NAME:
         return f"must have from 1 to {_LONGEST_NAME} bytes"
-    return "is that of a file among the results" if folder_key(name) in _OWN_FILES else None
+    return None
+
+
+def folder_names(labels: Sequence[str]) -> list[str]:
+    """A safe and distinct name for each value of a tag. The empty one stands for untagged reads."""
+    names: dict[str, str] = {}
+    for label in labels:
+        safe = _NOT_IN_A_FOLDER_NAME.sub("_", label or UNTAGGED)
+        safe = safe.encode()[: _LONGEST_NAME - 5].decode(errors="ignore")
+        numbered = chain([safe], (f"{safe}-{number}" for number in count(2)))
+        name = next(name for name in numbered if folder_key(name) not in names)
+        names[folder_key(name)] = name
+    return list(names.values())
 
 
 def folder_key(name: str) -> str:

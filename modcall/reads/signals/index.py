@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modcall.chemistry.detection import RunInfo
 from modcall.files import kept, writing
@@ -75,6 +76,26 @@ class SignalIndex:
         found = zip(starts.tolist(), stops.tolist(), strict=True)
         return [Location(start, stop) if start < stop else None for start, stop in found]
 
+    def narrowed(self, location: Location, is_allowed: NDArray[np.bool_]) -> Location | None:
+        """The read in the first of the allowed files that holds it."""
+        files = self._all_rows_at(location)["file"].tolist()
+        file = next((file for file in files if is_allowed[file]), None)
+        if file is None:
+            return None
+        start = location.start + files.index(file)
+        return Location(start, start + files.count(file))
+
+    def counts(self, are_allowed: NDArray[np.bool_]) -> list[int]:
+        """For each row of flags for the files, the number of reads in the flagged files."""
+        kinds, kind_of_file = np.unique(are_allowed, axis=1, return_inverse=True)
+        counts, last = np.zeros(kinds.shape[1], np.int64), np.zeros(1, np.uint64)
+        for rows in self._rows.blocks():
+            kind = kind_of_file.ravel()[rows["file"]]
+            reads = np.append(last, rows["hash"] + kind.astype(np.uint64))
+            counts += np.bincount(kind[reads[1:] != reads[:-1]], minlength=len(counts))
+            last = reads[-1:]
+        return (kinds @ counts).tolist()
+
     def file_of(self, location: Location) -> int:
         return int(self._rows_at(location)["file"][0])
 
@@ -104,11 +125,13 @@ class SignalIndex:
         self.close_files()
         os.close(self._descriptor)
 
-    def _rows_at(self, location: Location) -> Rows:
+    def _all_rows_at(self, location: Location) -> Rows:
         size = (location.stop - location.start) * _ROW.itemsize
-        rows = np.frombuffer(
-            os.pread(self._descriptor, size, self._rows.byte(location.start)), _ROW
-        )
+        start = self._rows.byte(location.start)
+        return np.frombuffer(os.pread(self._descriptor, size, start), _ROW)
+
+    def _rows_at(self, location: Location) -> Rows:
+        rows = self._all_rows_at(location)
         if len(rows) == 1:
             return rows
         file, read = rows["file"], rows["chunk"]["read"]
