@@ -89,10 +89,13 @@ class Position(NamedTuple):
     control_errors: Singles | None
     """The posterior of the position error in the control, if there is one."""
     control_artefacts: Floats | None
-    """The posterior of the artefact fraction there."""
+    """The posterior of the artefact fraction there, if the control is known to be unmodified."""
 
     def mean_error(self, sites: int) -> Floats:
-        return np.zeros(sites) if self.control_errors is None else self.control_errors @ ERRORS
+        """That which an unmodified control shows, or else 0."""
+        if self.control_errors is None or self.control_artefacts is None:
+            return np.zeros(sites)
+        return self.control_errors @ ERRORS
 
 
 @dataclass(frozen=True)
@@ -117,6 +120,9 @@ class Null:
     off and look modified, as they do where the signal can be aligned in two ways."""
     run_spread: float = 0.26
     """The SD of the difference between a position's errors in the sample and in the control."""
+    control_fractions: Floats | None = None
+    """If the control is the pool of an experiment's other samples, which may be modified too: the
+    prior of their fraction, over `FRACTIONS`."""
 
     @cached_property
     def effects(self) -> Floats:
@@ -203,7 +209,7 @@ class Null:
         )
 
     def position(self, binned: Binned) -> Position:
-        """The one place where a control informs the model."""
+        """The one place where a control, or any other sample, informs the model."""
         if not binned.control.any():
             return Position(None, None)
         found = marginalise(
@@ -212,8 +218,10 @@ class Null:
             binned.control,
             error_weights(0, self.spread, self.freedom),
             self.effect_weights()[binned.strata],
-            self.artefacts,
+            self.artefacts if self.control_fractions is None else self.control_fractions,
         )
+        if self.control_fractions is not None:
+            return Position(found.by_error, None)
         seen = found.by_fraction * self.artefacts
         return Position(found.by_error, seen / seen.sum(axis=1, keepdims=True))
 
