@@ -133,6 +133,6 @@ def test_a_part_is_never_replaced_and_newer_formats_are_refused(sample, tmp_path
     part = sample.call(tmp_path / "part")
     with pytest.raises(ModcallError, match="also an input"):
         merge([part.folder], output=part.folder, force=True)
-    (part.folder / "run.json").write_text(json.dumps(part.run | {"format_version": 3}))
+    (part.folder / "run.json").write_text(json.dumps(part.run | {"format_version": 99}))
     with pytest.raises(ModcallError, match="upgrade modcall"):
         merge([part.folder], output=tmp_path / "merged")

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,9 +13,10 @@ from modcall.engines.results import SignalAlignment
 from modcall.errors import ModcallError, ReadSkipped, UsageError
 from modcall.files import compress
 from modcall.formats import eventalign, parquet
-from modcall.pipeline.runner import account, map_reads
+from modcall.pipeline.experiment import Sources
+from modcall.pipeline.runner import account
 from modcall.pipeline.shards import join
-from modcall.pipeline.stage import fingerprint, staged_files
+from modcall.pipeline.stage import staged_files
 from modcall.pipeline.summary import Summary
 from modcall.predict.choice import Model, model_files, starting_table
 from modcall.reads.inputs import Inputs, PathName, optional_path, several
@@ -83,22 +85,21 @@ def write_alignments(
     files = [output, summary] if summary else [output]
     if len({file.resolve() for file in files}) < len(files):
         raise UsageError("--summary and -o name the same file; give each its own")
-    inputs = Inputs(**given).completed()
-    paths = inputs.paths + model_files(model)
+    sources = Sources(sample_sheet=None, group_by=None, **given)
     by_event = rows == "events" if rows else not is_parquet
     is_gzip = _is_gzip(output) and not is_parquet
     signal_index = signal_index or not samples
     layout = is_parquet, is_gzip, by_event, read_names, signal_index, samples
-    job = fingerprint(paths, "align", inputs, (*layout, five_mers, several(mods), model))
-    with (
-        staged_files(files, force=force, inputs=paths, job=job) as stage,
-        ReadSet(inputs, threads=threads, strict=strict, folder=stage.folder("inputs")) as reads,
-    ):
+    staging = partial(staged_files, files, force=force)
+    settings = *layout, five_mers, several(mods), model
+    with sources.open(
+        staging, "align", settings, files=model_files(model), threads=threads, strict=strict
+    ) as experiment:
+        stage, reads = experiment.stage, experiment.pooled
         engine, targets = _prepare(reads, mods, model)
         work = AlignJob(engine, *layout, _shown(reads.chemistry, five_mers))
         size = _BATCH_BASES // 8 if samples else _BATCH_BASES
-        folder = stage.folder("events")
-        shards = map_reads(work, reads, targets, folder, title="Aligning", batch_bases=size)
+        (shards,) = experiment.map([work], targets, title="Aligning", batch_bases=size)
         report = Summary(output, account(shards, reads), "aligned")
         report.check_not_empty()
         shards = [shard for shard in shards if EVENTS in shard.spans]

@@ -13,7 +13,7 @@ from modcall.calling.decoys import ByBase
 from modcall.calling.evidence import EVIDENCE
 from modcall.calling.plan import SCORED, Plan, bases_of
 from modcall.engines.results import DELETION, OTHER_BASE
-from modcall.kernels import Integers
+from modcall.kernels import Integers, Singles
 from modcall.model.contexts import CONTEXTS
 from modcall.model.sites import ABOUT, Reads, Sites
 from modcall.model.variants import is_variant
@@ -34,10 +34,12 @@ class Evidence:
     sample: Sequence[Shard]
     control: Sequence[Shard]
     decoys: ByBase
+    others: Callable[[Integers], tuple[Integers, Singles]] | None = None
+    """In place of a control: the keys and ratios of other samples' read-sites at some sites."""
 
     @cached_property
     def windows(self) -> list[Window]:
-        """Small ones are the quickest, unless coverage is so deep that each draws on many shards."""
+        """Small windows are quickest, unless coverage is so deep that each opens many shards."""
         shards = [*self.sample, *self.control]
         windows = plan_windows(shards, _MOST_WINDOW_ROWS)
         rows = _ROWS_PER_SHARD * sum(len(one.shards) for one in windows) // max(len(windows), 1)
@@ -108,6 +110,8 @@ class Pileup:
             )
 
     def _control(self) -> tuple[Integers, NDArray[np.float32]]:
+        if self._evidence.others:
+            return self._evidence.others(self.keys)
         plan, first = self._evidence.plan, len(self._evidence.sample)
         shards = [n - first for n in self._window.shards if n >= first]
         if not shards:

@@ -1,9 +1,7 @@
 """The reads of a control. They are scored like the sample's, and only their ratios are kept."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,25 +17,13 @@ from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage
 from modcall.pipeline.summary import Summary
 from modcall.pipeline.windows import index_keys
-from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
-from modcall.reads.samples import check_same_chemistry
 from modcall.reads.targets import Targets
 
 log = logging.getLogger(__name__)
 
 CONTROL = "control"
 """The array of a control's shard, with a row of `Plan.control_dtype` for each scored read-site."""
-
-
-@contextmanager
-def open_control(inputs: Inputs | None, sample: ReadSet, folder: Path) -> Iterator[ReadSet | None]:
-    if not inputs:
-        yield None
-        return
-    with ReadSet(inputs, threads=sample.threads, strict=sample.strict, folder=folder) as reads:
-        check_same_chemistry(sample, reads)
-        yield reads
 
 
 def score_control(

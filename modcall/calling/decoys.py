@@ -1,4 +1,4 @@
-"""Scoring a run's decoy sites, and the file in which a part of a run keeps them for `merge`."""
+"""Scoring a run's decoy sites, and the file that keeps them for `merge` and `compare`."""
 
 import zlib
 from collections.abc import Mapping
@@ -17,7 +17,9 @@ from modcall.tables.table import KmerTable
 
 ByBase = Mapping[int, Decoys]
 
-_BASES_DRAWN = 400_000
+_BASES_DRAWN, _FEWEST_BASES = 400_000, 50_000
+_FULL_DRAWS = 8
+"""More samples than this share so many draws, down to `_FEWEST_BASES` each."""
 
 
 def run_decoys(
@@ -27,10 +29,12 @@ def run_decoys(
     control: ReadSet | None,
     targets: Targets,
     seed: int,
+    samples: int,
 ) -> ByBase:
-    """On a draw of the reads that is the same whatever the run's regions are."""
+    """For one of so many samples, on a draw of reads that is the same whatever the regions are."""
+    bases = max(_BASES_DRAWN * min(_FULL_DRAWS, samples) // samples, _FEWEST_BASES)
     own, other = (
-        draw_overlapping(reads, targets, _BASES_DRAWN, seed) if reads else []
+        draw_overlapping(reads, targets, bases, seed) if reads else []
         for reads in (sample, control)
     )
     return {
@@ -59,7 +63,7 @@ def checksum(decoys: ByBase) -> str:
 
 def write_decoys(decoys: ByBase, path: Path) -> None:
     with path.open("wb") as file:
-        np.savez_compressed(file, **_arrays(decoys))
+        np.savez(file, **_arrays(decoys))
 
 
 def read_decoys(path: Path, plan: Plan) -> ByBase:

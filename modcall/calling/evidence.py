@@ -28,6 +28,9 @@ contig's number and its strand. `DRAW` is a number from 0 to 1 for each read, fo
 LARGEST_LLR = 80.0
 """So that the ratio itself fits single precision."""
 
+LLR_EDGES = np.linspace(-10, 10, 41)
+"""Of the bins in which ratios are counted for the report."""
+
 _POSITION, _ORDINAL, _CONTEXT, _MOTIF, _CANDIDATE = range(5)
 
 
@@ -92,10 +95,17 @@ class EvidenceJob:
 
 
 def slot_ratios(plan: Plan, llr: Singles, bases: NDArray[np.integer]) -> Singles:
-    """From a column for each of the table's modifications to one for each slot, as they are stored."""
+    """From a column for each modification of the table to one for each slot, as stored."""
     slots = plan.slots[bases]
     llr = np.take_along_axis(llr, slots, axis=1).clip(-LARGEST_LLR, LARGEST_LLR).round(LLR_DECIMALS)
     return np.where(slots < 0, IMPOSSIBLE, llr)
+
+
+def count_ratios(llr: Singles) -> Integers:
+    """By bin of `LLR_EDGES`. The outer bins take all ratios beyond them."""
+    first, second, bins = *LLR_EDGES[:2].tolist(), len(LLR_EDGES) - 1
+    places = ((llr - first) / (second - first)).clip(0, bins - 1)
+    return np.bincount(places.astype(np.intp), minlength=bins)
 
 
 def pack_evidence(
@@ -115,6 +125,11 @@ def pack_evidence(
     scored = sites["status"] == SCORED
     summary["scored"] = np.bincount(bases_of(sites)[scored], minlength=4).tolist()
     summary["sites"] = len(sites)
+    cells = (np.argwhere(plan.slots == number)[0] for number in range(len(plan.modifications)))
+    summary["ratios"] = [
+        count_ratios(sites["llr"][scored & (bases_of(sites) == base), slot]).tolist()
+        for base, slot in cells
+    ]
     tags = keep_records(plan, records)
     names = "\n".join(read.read_id for read in outcomes).encode()
     arrays = {EVIDENCE: sites, BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.float32)}

@@ -1,4 +1,4 @@
-"""From shards of evidence to a folder of results. `call` and `merge` both end here."""
+"""From one sample's shards of evidence to its folder of results."""
 
 import operator
 from collections.abc import Callable, Sequence, Sized
@@ -11,30 +11,37 @@ import pysam
 from modcall.calling import findings, folder, pileup, reads, sites
 from modcall.calling.collecting import Evidence
 from modcall.calling.control import CONTROL
-from modcall.calling.decoys import ByBase, write_decoys
-from modcall.calling.evidence import EVIDENCE
+from modcall.calling.decoys import ByBase
+from modcall.calling.evidence import EVIDENCE, LLR_EDGES
 from modcall.calling.modelling import WEIGHED, fit_chains, fit_models
 from modcall.calling.plan import Plan
+from modcall.calling.report import Counts, write_report
+from modcall.calling.sharing import Others
 from modcall.files import compress, utf8_name
 from modcall.formats.bam_pieces import END_OF_FILE, header_piece
+from modcall.kernels import Integers
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, Packed, map_tasks
 from modcall.pipeline.shards import Shard, join, join_sorted
 from modcall.pipeline.stage import Stage
+from modcall.pipeline.windows import Window, gather, group_bounds
 from modcall.workers import map_each
 
 _LONGEST_IN_BAI = 2**29 - 1
+_DEPTHS, _DEEPEST = "depths", 2000
 
 
 def finish(
+    record: dict[str, Any],
     plan: Plan,
     shards: Sequence[Shard],
     control: Sequence[Shard] | None,
+    others: Others | None,
     decoys: ByBase,
     stage: Stage,
     processes: int,
 ) -> dict[str, Any]:
-    """Write every result but `run.json`, and return what that says of them."""
+    """Write every result but `run.json`, and return `record` with what that says of them."""
 
     def run(name: str, work: Callable[[int], Packed], items: Sized) -> list[Shard]:
         return map_tasks(work, range(len(items)), stage.folder(name.lower()), processes, name)
@@ -47,11 +54,13 @@ def finish(
         lambda n: ({}, {WEIGHED: np.zeros(sample[n].summary["sites"], plan.weighed_dtype)}),
         sample,
     )
-    by_site = run(
-        "Weighing sites",
-        lambda n: sites.weigh_sites(evidence, windows[n], models, weighed),
-        windows,
-    )
+    informed, site_models = others.inform(evidence, models) if others else (evidence, models)
+
+    def weigh(number: int) -> Packed:
+        summary, contents = sites.weigh_sites(informed, windows[number], site_models, weighed)
+        return summary, {**contents, _DEPTHS: _count_depths(evidence, windows[number])}
+
+    by_site = run("Weighing sites", weigh, windows)
     chains = fit_chains(evidence, models, weighed, processes)
     by_read = run(
         "Weighing reads",
@@ -64,9 +73,7 @@ def finish(
         windows,
     )
     cells = findings.gather_cells(plan, models, chains, by_site)
-    stage.result(folder.GROUPS).write_bytes(findings.format_fractions(plan, cells))
-    if plan.is_part:
-        write_decoys(decoys, stage.result(folder.DECOYS))
+    stage.result(folder.GROUPS).write_bytes(fractions := findings.format_fractions(plan, cells))
     files = [
         (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS, b""),
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
@@ -88,7 +95,7 @@ def finish(
 
     total, called = _add(sample, "sites", 0), sum(_add(sample, "scored", [0] * 4))
     statuses = _add(by_site, "statuses", [[0] * 4] * len(plan.modifications))
-    return {
+    record = record | {
         "read_sites": {"total": total, "called": called, "no_call": total - called},
         "calls": dict(zip(reads.CALL_NAMES, _add(by_read, "calls", [0] * 3), strict=True)),
         "site_rows": _add(counted, "rows", 0),
@@ -102,6 +109,18 @@ def finish(
         },
         "sample": findings.judge_sample(plan, models, cells, statuses),
     }
+    ratios = _add(sample, "ratios", np.zeros((len(plan.modifications), len(LLR_EDGES) - 1), int))
+    depths = sum((shard.array(_DEPTHS, np.int64) for shard in by_site), np.zeros(_DEEPEST + 1, int))
+    counts = Counts(np.array(ratios), depths, fractions)
+    write_report(stage.result(folder.REPORT), record, plan, decoys, counts)
+    return record
+
+
+def _count_depths(evidence: Evidence, window: Window) -> Integers:
+    """The number of the window's sites with each number of reads."""
+    own = window._replace(shards=[n for n in window.shards if n < len(evidence.sample)])
+    depths = np.diff(group_bounds(gather(own, evidence.sample).keys))
+    return np.bincount(depths.clip(max=_DEEPEST), minlength=_DEEPEST + 1)
 
 
 def _header(columns: Sequence[str]) -> bytes:

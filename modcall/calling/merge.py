@@ -11,16 +11,16 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pysam
 
 from modcall.calling import folder as results
 from modcall.calling.control import pack_control
 from modcall.calling.decoys import no_decoys
 from modcall.calling.evidence import ReadEvidence, pack_evidence
-from modcall.calling.findings import describe_results
-from modcall.calling.finishing import finish, index_bam
+from modcall.calling.finishing import index_bam
 from modcall.calling.parts import (
     check_complete,
     open_bam,
@@ -30,6 +30,7 @@ from modcall.calling.parts import (
     upgrade_run,
 )
 from modcall.calling.plan import Plan
+from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
 from modcall.errors import ModcallError, UsageError
 from modcall.files import open_text
 from modcall.pipeline.outcomes import CALLED, Totals
@@ -49,6 +50,17 @@ _Keyed = Iterator[tuple[tuple[Any, ...], Value]]
 _SHARD_SIZE = 150_000  # read-sites, with a read counted as 20 more and a site for every 20 bases
 
 
+class _Parts(NamedTuple):
+    """One sample, as each part of the run has it."""
+
+    folders: Sequence[Path]
+    runs: Sequence[dict[str, Any]]
+    run: dict[str, Any]
+    """The record of them all together."""
+    version: int
+    header: pysam.AlignmentHeader
+
+
 def merge(
     parts: Sequence[PathName],
     *,
@@ -59,51 +71,79 @@ def merge(
     """Do what `modcall merge` does. The parts may differ only in their regions."""
     if not parts:
         raise UsageError("give the folders to merge")
-    folders = [Path(part) for part in parts]
-    runs = [results.read_run(part) for part in folders]
-    with open_bam(folders[0]) as bam:
-        header = bam.header
-    version = runs[0]["format_version"]
-    lengths = dict(zip(header.references, header.lengths, strict=True))
-    run = combine_runs(folders, runs, lengths, upgrade_run)
+    given = [Path(part) for part in parts]
+    by_sample = _match_samples(given)
+    combined = [*map(_combine, by_sample)]
     with staged_folder(
         optional_path(output),
         "calls",
         results.NAMES,
         force=force,
-        inputs=[part / results.RUN for part in folders],
-        job=fingerprint(folders, "merge"),
+        inputs=[part / name for part in given for name in (results.RUN, results.EXPERIMENT)]
+        + [part / results.RUN for folders in by_sample for part in folders],
+        job=fingerprint(given, "merge"),
     ) as stage:
-        threads = threads or available_cores()
-        is_whole = version > 1 and not runs[0]["regions"]  # and so kept no evidence
-        for name in results.NAMES if is_whole else (results.TABLE, results.FOLDS):
-            if (folders[0] / name).is_file():
-                shutil.copyfile(folders[0] / name, stage.result(name))
-        if is_whole:
-            check_complete(folders[0], run)
-            Summary(stage.output, run).check_not_empty()
-            index_bam(stage, header, threads)
+        threads, first = threads or available_cores(), combined[0]
+        stages = [stage if own == given else stage.subfolder(own[0].name) for own in by_sample]
+        _copy(given[0], stage, (results.TABLE, results.FOLDS))
+        if first.version > 1 and not first.runs[0]["regions"]:  # A whole run keeps no evidence.
+            for one, own in zip(combined, stages, strict=True):
+                check_complete(one.folders[0], one.run)
+                _copy(one.folders[0], own, results.NAMES)
+                index_bam(own, one.header, threads)
+            runs = [one.run for one in combined]
+            check_not_empty(runs)
         else:
-            plan, run["format_version"] = Plan.of(run, header), results.FORMAT_VERSION
-            shards = _write_shards(
-                plan, _join_reads(folders, plan, version), stage.folder("evidence")
-            )
-            totals = Totals()
-            for shard in shards:
-                totals.update(shard.summary["totals"])
-            run |= totals.report(run["inputs"]["signal_reads"], has_regions=bool(run["regions"]))
-            Summary(stage.output, run).check_not_empty()
-            decoys = read_part_decoys(folders[0], plan) if version > 2 else no_decoys(plan)
-            control = (
-                _control_shards(folders, plan, stage) if version > 2 and run["control"] else None
-            )
-            run |= finish(plan, shards, control, decoys, stage, threads)
-        if version == 1:
-            run |= _keep_site_counts(folders, runs, plan, stage)
-        results.write_run(stage, run)
-    summary = Summary(stage.output, run, details=describe_results(run))
-    summary.conclude()
+            samples = [*map(_join_evidence, combined, stages)]
+            check_not_empty([sample.run for sample in samples])
+            runs = finish_samples(samples, stage, threads)
+            if first.version == 1:
+                runs[0] |= _keep_site_counts(first.folders, first.runs, samples[0].plan, stage)
+        summary = write_records(runs, stage)
+    conclude(summary)
     return summary
+
+
+def _match_samples(parts: list[Path]) -> list[list[Path]]:
+    """For each sample, its folder in every part."""
+    found = [results.sample_folders(part) for part in parts]
+    names = [[own.relative_to(part) for own in of] for part, of in zip(parts, found, strict=True)]
+    for part, own in zip(parts, names, strict=True):
+        if own != names[0]:
+            raise ModcallError(
+                f"{parts[0]} and {part} are not parts of one run; they have different samples"
+            )
+    return [*map(list, zip(*found, strict=True))]
+
+
+def _combine(folders: Sequence[Path]) -> _Parts:
+    runs = [results.read_run(part) for part in folders]
+    with open_bam(folders[0]) as bam:
+        header = bam.header
+    lengths = dict(zip(header.references, header.lengths, strict=True))
+    run = combine_runs(folders, runs, lengths, upgrade_run)
+    if "mixed_samples" in run:
+        run["mixed_samples"] = sorted({name for one in runs for name in one["mixed_samples"]})
+    return _Parts(folders, runs, run, runs[0]["format_version"], header)
+
+
+def _copy(part: Path, stage: Stage, names: Sequence[str]) -> None:
+    for name in names:
+        if (part / name).is_file():
+            shutil.copyfile(part / name, stage.result(name))
+
+
+def _join_evidence(parts: _Parts, stage: Stage) -> Scored:
+    folders, _, run, version, header = parts
+    plan, run["format_version"] = Plan.of(run, header), results.FORMAT_VERSION
+    shards = _write_shards(plan, _join_reads(folders, plan, version), stage.folder("evidence"))
+    totals = Totals()
+    for shard in shards:
+        totals.update(shard.summary["totals"])
+    run |= totals.report(run["inputs"]["signal_reads"], has_regions=bool(run["regions"]))
+    decoys = read_part_decoys(folders[0], plan) if version > 2 else no_decoys(plan)
+    control = _control_shards(folders, plan, stage) if version > 2 and run["control"] else None
+    return Scored(run, plan, shards, control, decoys, stage)
 
 
 def _in_order(parts: Sequence[Callable[[], _Keyed[Value]]]) -> _Keyed[Value]:

@@ -1,30 +1,38 @@
-"""What `run.json` says of how a run was made. It depends on neither time nor workers."""
+"""What `run.json` says of the tables that a run was called with."""
 
 from pathlib import Path
 from typing import Any
 
-from modcall.calling.folder import FORMAT_VERSION
+import numpy as np
+
 from modcall.calling.tables import Tables
-from modcall.pipeline.record import describe_inputs
-from modcall.reads.inputs import Inputs
-from modcall.reads.readset import ReadSet
 from modcall.tables.arrays import digest
+from modcall.tables.table import KmerTable
+
+_CONTEXTS_DRAWN = 500
 
 
-def describe_run(
-    reads: ReadSet, control: Inputs | None, tables: Tables, files: list[Path]
-) -> dict[str, Any]:
+def describe_tables(tables: Tables, files: list[Path]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The entry `table`, and the digests by which two runs are known to have the same tables."""
     table, asked = tables.table, tables.asked
     described = [vars(modification) for modification in table.modifications]
-    folds = [digest(fold) for fold in tables.folds.tables]
-    return {
-        "format_version": FORMAT_VERSION,
-        **describe_inputs(reads, control, table=digest(table), folds=folds),
-        "table": {
-            "file": str(files[0].resolve()) if files else None,
-            "chemistry": table.chemistry.name,
-            "modifications": described[:asked],
-            "rivals": described[asked:],
-            "provenance": dict(table.provenance),
-        },
+    entry = {
+        "file": str(files[0].resolve()) if files else None,
+        "chemistry": table.chemistry.name,
+        "modifications": described[:asked],
+        "rivals": described[asked:],
+        "provenance": dict(table.provenance),
+        "shifts": {mod["name"]: _shifts(table, n) for n, mod in enumerate(described[:asked])},
     }
+    return entry, {"table": digest(table), "folds": [*map(digest, tables.folds.tables)]}
+
+
+def _shifts(table: KmerTable, number: int) -> dict[str, list[float]]:
+    """By the modification's place in the k-mer: its shift in SDs, over random contexts."""
+    kmers = np.random.default_rng(0).integers(0, 4, (table.k, _CONTEXTS_DRAWN, table.k), np.uint8)
+    kmers[np.arange(table.k), :, np.arange(table.k)] = 4 + number
+    kmers = kmers.reshape(-1, table.k)
+    parent = table.parent_index(kmers)
+    shifts = table.lookup(kmers).level - table.canonical.level[parent]
+    shifts = (shifts / table.canonical.spread[parent]).astype(float).reshape(table.k, -1)
+    return {"mean": shifts.mean(1).round(2).tolist(), "sd": shifts.std(1).round(2).tolist()}

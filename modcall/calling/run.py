@@ -8,26 +8,25 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from modcall.calling import folder as results
-from modcall.calling.control import open_control, score_control
-from modcall.calling.decoys import checksum, no_decoys, run_decoys
+from modcall.calling import folder
+from modcall.calling.control import score_control
+from modcall.calling.decoys import ByBase, checksum, no_decoys, run_decoys
 from modcall.calling.evidence import EvidenceJob
-from modcall.calling.findings import describe_results
-from modcall.calling.finishing import finish
 from modcall.calling.plan import Plan, Prior
-from modcall.calling.record import describe_run
+from modcall.calling.record import describe_tables
+from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
 from modcall.calling.tables import HeldOutEngine, choose_tables
 from modcall.engines.base import Engine
 from modcall.engines.native import NativeEngine
 from modcall.errors import UsageError
 from modcall.formats.modbam_writing import output_header
-from modcall.pipeline.runner import BATCH_BASES, account, map_reads
-from modcall.pipeline.stage import fingerprint, staged_folder
+from modcall.pipeline.experiment import Sources, map_members, mixed_samples
+from modcall.pipeline.record import describe_inputs
+from modcall.pipeline.runner import BATCH_BASES, account
+from modcall.pipeline.stage import staged_folder
 from modcall.pipeline.summary import Summary
 from modcall.predict.choice import Model, model_files
 from modcall.reads.inputs import PathName, optional_path, several
-from modcall.reads.readset import ReadSet
-from modcall.reads.samples import Samples
 from modcall.tables.table import KmerTable
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,9 @@ _SIGNALALIGN_PROGRAMS = ("kmerEventAlign", "signalMachine")
 
 def call(
     *,
-    reads: PathName | Sequence[PathName],
+    reads: PathName | Sequence[PathName] = (),
+    sample_sheet: PathName | None = None,
+    group_by: str | None = None,
     mods: str | Sequence[str] = (),
     model: Model = None,
     de_novo: bool = False,
@@ -61,29 +62,26 @@ def call(
     `chemistry` and `min_mapq`; a control has `control_reads`, `control_bam`, `control_fastq` and
     `control_read_list`. `model` may also be a table, and `engine` any object that follows `Engine`
     for that table. Raises `ModcallError` if no read is called, and after writing the results if
-    most fail; `allow_empty` leaves both judgements to `merge`.
+    most fail; `allow_empty` leaves both judgements to `merge`. With `sample_sheet` or `group_by`,
+    the summary's `samples` has a summary for each sample.
     """
-    _check_options(reads, prior, engine, signalalign_dir, threshold, inputs.get("control_reads"))
-    samples = Samples(reads=reads, **inputs)
-    assert samples.sample
-    paths = samples.paths + model_files(model)
+    _check_options(prior, engine, signalalign_dir, threshold, inputs.get("control_reads"))
+    sources = Sources(reads=reads, sample_sheet=sample_sheet, group_by=group_by, **inputs)
+    files = model_files(model)
     if engine == "signalalign":
         found = (shutil.which(name, path=signalalign_dir) for name in _SIGNALALIGN_PROGRAMS)
-        paths += map(Path, filter(None, found))
-    settings = mods, model, de_novo, learn, prior, engine, threshold, seed
-    job = fingerprint(paths, "call", samples.sample, samples.control, *settings)
-    with (
-        staged_folder(
-            optional_path(output), "calls", results.NAMES, force=force, inputs=paths, job=job
-        ) as stage,
-        ReadSet(
-            samples.sample, threads=threads, strict=strict, folder=stage.folder("inputs")
-        ) as sample,
-        open_control(samples.control, sample, stage.folder("control")) as unmodified,
-    ):
+        files = [*files, *map(Path, filter(None, found))]
+    staging = partial(staged_folder, optional_path(output), "calls", folder.NAMES, force=force)
+    options = mods, model, de_novo, learn, prior, engine, threshold, seed
+    with sources.open(
+        staging, "call", options, files=files, threads=threads, strict=strict
+    ) as experiment:
+        stage, pooled, control = experiment.stage, experiment.pooled, experiment.control
+        members, stages = experiment.samples, experiment.stages()
+        mixed = [[] if group_by else mixed_samples(member.reads) for member in members]
         tables = choose_tables(
-            sample,
-            unmodified,
+            pooled,
+            control,
             stage,
             mods=several(mods),
             model=model,
@@ -98,54 +96,69 @@ def call(
         scorer = HeldOutEngine(tables, make)
         scorer.prepare()
 
-        run = describe_run(sample, samples.control, tables, model_files(model))
-        run["learning"] = tables.learning
-        run["settings"] = {
+        settings = {
             "engine": engine if isinstance(engine, str) else type(engine).__name__,
             "motifs": [str(motif) for motif in targets.motifs],
             "threshold": threshold,
             "prior": prior,
-            "min_mapq": sample.min_mapq.primary,
+            "min_mapq": pooled.min_mapq.primary,
         }
         if departures := getattr(scorer.main, "departures", None):
-            run["settings"]["departures"] = departures
-        plan = Plan.of(run, output_header(sample.alignments.header, asked))
-        decoys = (
-            run_decoys(plan, table, sample, unmodified, targets, seed)
-            if engine == "native"
-            else no_decoys(plan)
-        )
-        run["checksums"]["decoys"] = checksum(decoys)
-        control = score_control(plan, scorer, unmodified, targets, stage) if unmodified else None
-        shards = map_reads(
-            EvidenceJob(plan, scorer),
-            sample,
+            settings["departures"] = departures
+        described, digests = describe_tables(tables, model_files(model))
+        runs = [
+            {
+                "format_version": folder.FORMAT_VERSION,
+                **describe_inputs(member.reads, sources.control, **digests),
+                "experiment": experiment.describe(member),
+                "mixed_samples": labels,
+                "table": described,
+                "learning": tables.learning,
+                "settings": settings,
+            }
+            for member, labels in zip(members, mixed, strict=True)
+        ]
+        plans = [
+            Plan.of(run, output_header(member.reads.alignments.header, asked))
+            for run, member in zip(runs, members, strict=True)
+        ]
+
+        def draw_decoys(number: int, _: int) -> ByBase:
+            if engine != "native":
+                return no_decoys(plans[0])
+            reads = members[number].reads
+            return run_decoys(plans[0], table, reads, control, targets, seed, len(members))
+
+        decoys = map_members(draw_decoys, len(members), pooled.threads, "Scoring decoys")
+        of_control = score_control(plans[0], scorer, control, targets, stage) if control else None
+        by_sample = experiment.map(
+            [EvidenceJob(plan, scorer) for plan in plans],
             targets,
-            stage.folder("evidence"),
             title="Calling",
-            processes=_worker_count(engine, threads, sample.threads),
+            processes=_worker_count(engine, threads, pooled.threads),
             batch_bases=_SIGNALALIGN_BATCH_BASES if engine == "signalalign" else BATCH_BASES,
         )
-        run |= account(shards, sample)
+        samples = []
+        for number, (run, shards) in enumerate(zip(runs, by_sample, strict=True)):
+            run["checksums"]["decoys"] = checksum(decoys[number])
+            run |= account(shards, members[number].reads)
+            samples.append(
+                Scored(run, plans[number], shards, of_control, decoys[number], stages[number])
+            )
         if not allow_empty:
-            Summary(stage.output, run).check_not_empty()
-        run |= finish(plan, shards, control, decoys, stage, sample.threads)
-        results.write_run(stage, run)
-    summary = Summary(stage.output, run, details=describe_results(run))
-    summary.conclude(is_part=allow_empty)
+            check_not_empty(runs)
+        summary = write_records(finish_samples(samples, stage, pooled.threads), stage)
+    conclude(summary, is_part=allow_empty)
     return summary
 
 
 def _check_options(
-    reads: object,
     prior: str,
     engine: object,
     signalalign_dir: object,
     threshold: float,
     control: object,
 ) -> None:
-    if not reads:
-        raise UsageError("give the signal files with --reads")
     if not 0.5 <= threshold <= 1:
         raise UsageError("--threshold must lie between 0.5 and 1")
     if prior not in get_args(Prior):

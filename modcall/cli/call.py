@@ -21,12 +21,14 @@ class EngineName(StrEnum):
 
 
 def command(
-    reads: inputs.Reads,
+    reads: inputs.OptionalReads = None,
     sites: inputs.SitesFile = None,
     motif: inputs.Motifs = None,
     reference: inputs.ReferenceFile = None,
     bam: inputs.Bam = None,
     fastq: inputs.Fastq = None,
+    sample_sheet: inputs.SampleSheet = None,
+    group_by: inputs.GroupBy = None,
     chemistry: ChemistryName = None,
     mod: Mods = None,
     model: inputs.Model = None,
@@ -70,8 +72,9 @@ def command(
     """Call modifications in raw signal, for each read and site.
 
     Writes calls.tsv.gz (each read and site), sites.tsv.gz (fractions), sites.bed (bedMethyl),
-    segments.bed, calls.bam (MM and ML tags), reads.tsv.gz and run.json. The chemistry is taken
-    from the signal files.
+    segments.bed, calls.bam (MM and ML tags), fractions.tsv, reads.tsv.gz, report.html and run.json.
+    With --sample-sheet or --group-by, each sample gets such a folder. The chemistry is taken from
+    the signal files.
 
     \b
     Examples:
@@ -79,11 +82,14 @@ def command(
       modcall call --reads pod5/ --bam reads.bam --reference ref.fa --motif CG -o calls
       modcall call --reads run.blow5 --fastq reads.fastq.gz --reference ref.fa \\
           --mod 5mC --motif CCWGG:1 --mod 6mA --motif GATC:1
+      modcall call --sample-sheet samples.csv --reference ref.fa --motif CG -o calls
     """
     from modcall.calling.run import call
 
     call(
-        reads=reads,
+        reads=reads or (),
+        sample_sheet=sample_sheet,
+        group_by=group_by,
         reference=reference,
         bam=bam,
         fastq=fastq,

@@ -5,12 +5,26 @@ from typing import Annotated
 
 import typer
 
-Reads = Annotated[
-    list[Path],
+_READS = typer.Option(
+    "--reads",
+    metavar="PATH",
+    help="A fast5, pod5, slow5 or blow5 file, or a folder of them at any depth. Repeatable.",
+)
+Reads = Annotated[list[Path], _READS]
+OptionalReads = Annotated[list[Path] | None, _READS]
+SampleSheet = Annotated[
+    Path | None,
     typer.Option(
-        "--reads",
-        metavar="PATH",
-        help="A fast5, pod5, slow5 or blow5 file, or a folder of them at any depth. Repeatable.",
+        "--sample-sheet",
+        metavar="SHEET",
+        help="In place of --reads and --bam: a table with the columns sample, condition, reads, "
+        "and bam or fastq.",
+    ),
+]
+GroupBy = Annotated[
+    str | None,
+    typer.Option(
+        "--group-by", metavar="TAG", help="A sample for each value of a BAM tag: HP, RG or BC."
     ),
 ]
 SitesFile = Annotated[

@@ -4,7 +4,7 @@
     staging = partial(staged_folder, output, "calls", NAMES, force=force)
     with sources.open(staging, "call", settings, threads=threads) as experiment:
         shards = experiment.map([job for sample in experiment.samples], targets, title="Calling")
-        ...  # write each sample's results to `sample.stage`
+        ...  # write results to `experiment.stage`, or each sample's to `experiment.stages()`
 
 Results appear only if the block succeeds. The same command goes on from where a stopped one ended.
 """
@@ -57,11 +57,17 @@ class Experiment:
     """The reads of all samples together, but not the control's."""
     samples: Sequence[Member]
     control: ReadSet | None
+    tag: str | None
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether there is neither a sheet nor a tag."""
-        return not self.samples[0].name
+    def stages(self) -> list[Stage]:
+        """Where each sample's own results go: in a subfolder, unless the run is a plain one."""
+        return [self.stage.subfolder(one.name) if one.name else self.stage for one in self.samples]
+
+    def describe(self, sample: Member) -> dict[str, Any] | None:
+        """For the sample's `run.json`."""
+        if not sample.name:
+            return None
+        return {"sample": sample.name, "condition": sample.condition, "group_by": self.tag}
 
     def map(
         self, jobs: Sequence[Job[Result]], targets: Targets, *, title: str, **options: Any
@@ -119,7 +125,9 @@ class Sources:
 
             def enter(inputs: Inputs, name: str, **more: Any) -> ReadSet:
                 return stack.enter_context(
-                    ReadSet(inputs, threads=threads, strict=strict, folder=stage.folder(name), **more)
+                    ReadSet(
+                        inputs, threads=threads, strict=strict, folder=stage.folder(name), **more
+                    )
                 )
 
             listed = [sample.inputs for sample in self.sheet]
@@ -127,7 +135,7 @@ class Sources:
             control = enter(self.control, "control inputs") if self.control else None
             if control:
                 check_same_chemistry(pooled, control)
-            yield Experiment(stage, pooled, self._members(pooled), control)
+            yield Experiment(stage, pooled, self._members(pooled), control, self.tag)
 
     def _members(self, pooled: ReadSet) -> list[Member]:
         if self.tag:
@@ -142,7 +150,7 @@ class Sources:
 def map_members(work: Callable[[int, int], Result], count: int, cores: int, title: str) -> list:
     """`work(number, processes)` for each sample. Many samples go to a worker each, and a few share
     the workers in turn."""
-    if count < 2 * cores:
+    if count < 2 * cores or cores == 1:
         return [work(number, cores) for number in range(count)]
     return map_each(lambda number: work(number, 1), range(count), cores, title)
 
@@ -155,7 +163,11 @@ def mixed_samples(reads: ReadSet) -> list[str]:
     log.warning(
         "warning: the reads of %s have %s barcodes or sample names (%s), and the results pool "
         "them; to keep them apart, give --group-by BC or --group-by RG",
-        *(reads.inputs.name, f"{len(labels):,}", ", ".join(labels[:3]) + ", ..." * (len(labels) > 3)),
+        *(
+            reads.inputs.name,
+            f"{len(labels):,}",
+            ", ".join(labels[:3]) + ", ..." * (len(labels) > 3),
+        ),
     )
     return labels[:MOST_SAMPLES]
 

@@ -234,9 +234,7 @@ class _Worker(Generic[Result]):
         waiting, samples = list[LoadedRead | ReadSkipped](), 0
         for number, entry in zip(numbers, entries, strict=True):
             try:
-                waiting.append(
-                    loaded := LoadedRead(number, *reads.load(entry, self._targets))
-                )
+                waiting.append(loaded := LoadedRead(number, *reads.load(entry, self._targets)))
                 samples += len(loaded.read.signal.raw)
             except ReadSkipped as skipped:
                 waiting.append(skipped.with_traceback(None))

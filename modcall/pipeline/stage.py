@@ -52,13 +52,13 @@ class Stage:
     output: Path
     """The folder or file that the results will become."""
     path: Path
-    check: Callable[[Path], None] = lambda folder: None
-    """Refuses a folder in which the results would replace an input or an earlier result."""
+    check: Callable[[str], None] = lambda name: None
+    """Refuses a subfolder in which results would replace an input or an earlier result."""
     inner: dict[str, "Stage"] = field(default_factory=dict)
 
     def subfolder(self, name: str) -> "Stage":
         """The stage of a folder of results inside this one. They appear together."""
-        self.check(self.output / name)
+        self.check(name)
         self.inner[name] = Stage(self.output / name, self.folder(f"sample {len(self.inner)}"))
         return self.inner[name]
 
@@ -140,13 +140,20 @@ def staged_folder(
             raise UsageError(f"{folder} is a file, where a folder of results is to go; change -o")
         _check_free([folder / name for name in names], force, inputs)
 
+    def check_inner(name: str) -> None:
+        if name.casefold() in names:
+            raise UsageError(
+                f"a sample cannot be named {name}, as one of the results is; rename it"
+            )
+        check(stage.output / name)
+
     with ExitStack() as stack:
         if folder is None:
             stage = _claim_default(stack, default, job)
         else:
             check(folder)
             stage = stack.enter_context(_claim(folder, job))
-        yield (stage := replace(stage, check=check))
+        yield (stage := replace(stage, check=check_inner))
         for one in (stage, *stage.inner.values()):
             _check_free([one.output / name for name in names], force, ())
         _publish(stage, names)
@@ -290,10 +297,11 @@ def _resume_or_clear(path: Path, lock: Any, job: str) -> None:
 
 
 def _publish(stage: Stage, names: Sequence[str]) -> None:
-    """A new folder appears in one step. In one that exists, the last name is away meanwhile."""
+    """A new folder appears in one step. In one that exists, the last result is away meanwhile."""
     folder = stage.output.resolve()
     target = folder if folder.is_dir() else stage.folder("finished")
-    (target / names[-1]).unlink(missing_ok=True)
+    last = next((name for name in reversed(names) if stage.result(name).exists()), names[-1])
+    (target / last).unlink(missing_ok=True)
     with ExitStack() as undo:  # If this fails, the next attempt needs every result again.
         for home, one in (*stage.inner.items(), ("", stage)):
             (target / home).mkdir(exist_ok=True)

@@ -1,8 +1,8 @@
 """The account of a run, for programs and for people."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,11 +46,14 @@ class Summary:
     """What was done to the reads."""
     details: Sequence[str] = ()
     """Lines about the results themselves."""
+    samples: Mapping[str, "Summary"] = field(default_factory=dict)
+    """By name, if the folder has one for each sample. `run` is then `experiment.json`."""
 
     calls = _table("calls.tsv.gz")
     sites = _table("sites.tsv.gz")
     segments = _table("segments.bed")
     reads = _table("reads.tsv.gz")
+    fractions = _table("fractions.tsv")
     positions = _table("positions.tsv.gz")
     peaks = _table("peaks.bed")
     motifs = _table("motifs.tsv")
@@ -93,16 +96,20 @@ class Summary:
         advice = f"; {_ADVICE[reason]}" if reason in _ADVICE else ""
         raise ModcallError(f"no read was {self.verb}: {reason}{advice}\n{self}")
 
+    def check_failures(self) -> None:
+        """Raise if most of the reads that were tried failed."""
+        if self._problem:
+            raise ModcallError(f"{self._problem}\n{self}\nThe rest are in {self.folder}")
+
     def conclude(self, *, is_part: bool = False) -> None:
         """Report a run whose results were kept, and raise if most of the reads tried failed.
 
         A part of a run may be too small to judge by, so it only gets a warning.
         """
-        if sum(self._failures.values()) > self.reads_called:
-            problem = f"most reads failed: {next(iter(self._failures))}"
-            if not is_part:
-                raise ModcallError(f"{problem}\n{self}\nThe rest are in {self.folder}")
-            log.warning("warning: %s", problem)
+        if not is_part:
+            self.check_failures()
+        elif self._problem:
+            log.warning("warning: %s", self._problem)
         log.info("%s\nResults are in %s", self, self.folder)
         filtered = {reason: self.reads_skipped.get(reason, 0) for reason in _FILTERS}
         unmatched = {reason: self.reads_skipped.get(reason, 0) for reason in _UNMATCHED}
@@ -115,6 +122,12 @@ class Summary:
                 *(f"{self.reads_called:,}", self.verb, f"{filtered[reason]:,}"),
                 *(reason, _ADVICE[reason]),
             )
+
+    @property
+    def _problem(self) -> str | None:
+        if sum(self._failures.values()) > self.reads_called:
+            return f"most reads failed: {next(iter(self._failures))}"
+        return None
 
     @property
     def _failures(self) -> dict[str, int]:

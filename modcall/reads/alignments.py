@@ -322,7 +322,9 @@ class Alignments:
         last = max(~offset, *(at.start for at in wanted))
         missing, names = set(wanted), {at.read_id for at in wanted}
         for record in self._indexed_records(file, Region(self.contigs[contig], ~offset, last + 1)):
-            if record.query_name in names and (row := loci.describe(record, file, offset, 0, self._labels)):
+            if record.query_name in names and (
+                row := loci.describe(record, file, offset, 0, self._labels)
+            ):
                 (locus,) = loci.to_loci(loci.to_rows([row]))
                 if locus in missing:
                     missing.remove(locus)

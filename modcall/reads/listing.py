@@ -90,7 +90,10 @@ class Lister:
     def _describe(self, group: _Group, first: int) -> Rows:
         with reading(self.files[group.file]):
             pairs = enumerate(zip(self.parser.parse(group.records), group.offsets, strict=True))
-            described = (describe(record, group.file, at, first + n, self.labels) for n, (record, at) in pairs)
+            described = (
+                describe(record, group.file, at, first + n, self.labels)
+                for n, (record, at) in pairs
+            )
             rows = to_rows(list(filter(None, described)))
         order = sort_order(rows, SORT_KEYS)
         is_small = sum(map(len, group.records)) < _SMALL_RECORD_BYTES * len(rows)

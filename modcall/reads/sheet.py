@@ -8,7 +8,6 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from modcall.columns import read_lines
 from modcall.errors import ModcallError, UsageError
 from modcall.reads.inputs import Inputs
 
@@ -142,6 +141,8 @@ def choose_sides(samples: Sequence[Named], between: Sequence[str]) -> tuple[list
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
     """Each row below the header, with the number of its line."""
+    from modcall.columns import read_lines  # It imports polars, which a plain run does without.
+
     lines = list(islice(read_lines(path), _MOST_LINES + 1))
     if len(lines) > _MOST_LINES:
         raise ModcallError(f"{path} has over {_MOST_LINES:,} lines; is it a sample sheet?")

@@ -6,6 +6,7 @@ Every function here escapes the text that it is given. Only `Html` passes throug
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
+from urllib.parse import quote
 
 STYLE = Path(__file__).with_name("data") / "report.css"
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -44,6 +45,12 @@ def warning(*parts: object) -> Html:
 def key(text: str, style: str = "") -> Html:
     """Bold text in the colour that a chart gives to `style`: sample, control or plain."""
     return element("b", text, style=style)
+
+
+def link(text: str, *path: str) -> Html:
+    """To a file near the page, by the names that lead to it."""
+    address = "/".join(quote(name, safe="", errors="replace") for name in path)
+    return Html(f'<a href="./{address}">{escape(text)}</a>')
 
 
 def command(text: str) -> Html:
