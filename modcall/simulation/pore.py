@@ -1,6 +1,7 @@
 """The current that a molecule makes on its way through the pore."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,6 +9,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
+from modcall.chemistry.pores import Chemistry
+from modcall.engines.native import Context, signal_models
 from modcall.reads.read import Signal
 from modcall.simulation.deviations import (
     error_sizes,
@@ -85,6 +88,12 @@ def sequence_molecule(
     return Trace(Signal(raw, offset, scale, chemistry.sample_rate), starts)
 
 
+@cache
+def _bundled_context(chemistry: Chemistry) -> Context:
+    """Real pores respond to bases beyond the k-mer, and the engine expects them to."""
+    return Context(signal_models(chemistry)[round(chemistry.sample_rate)].context, chemistry)
+
+
 def _leader(table: KmerTable, dwell: float, random: Generator) -> Floats:
     """The open pore, a stall and the adapter; for RNA, then the poly(A) tail."""
     chemistry = table.chemistry
@@ -114,9 +123,13 @@ def _current(
     kmers = sliding_window_view(padded, chemistry.k)[in_time]
     expected, parent, count = table.lookup(kmers), table.parent_index(kmers), len(kmers)
     higher, louder, slower = np.zeros((3, 1)) if deviations is None else deviations[:, in_time]
+    context = _bundled_context(chemistry).predict(parent_codes(table.modifications)[padded])
+    context_level, log_variance, log_noise, log_dwell = context[in_time].T
+    louder, slower = louder + log_noise, slower + log_dwell
     draws = random.standard_normal(count + 1)
     scatter = (draws[1:] + _NEIGHBOUR_WEIGHT * draws[:-1]) / np.hypot(1, _NEIGHBOUR_WEIGHT)
-    level = expected.level + spread * expected.spread * scatter
+    level = expected.level + context_level
+    level += spread * expected.spread * np.exp(log_variance / 2) * scatter
     level += higher * table.canonical.spread[parent]
     noise = table.noise_mean[parent] * np.exp(louder.clip(-2, 2)) * random.gamma(16, 1 / 16, count)
     slowdown = np.where(random.random(count) < _STALL_CHANCE, 10, 1) * np.exp(slower.clip(-2, 2))
