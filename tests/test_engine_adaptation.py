@@ -110,15 +110,18 @@ def test_a_modification_is_not_absorbed(mod, motif, fraction, size, is_named):
 
 
 def test_variants_are_not_absorbed():
+    """They stand out as far as they do after adapting to the same run without them."""
     table = canonical_table(R94)
-    pairs = simulated(table, variants=0.01) * 3
-    engine = NativeEngine(table)
-    with adapt_to_reads(R94, pairs).applied():
-        adapted = NativeEngine(table)
-    before, after = (
-        np.concatenate([one.align(read).residuals[0] for read, _ in pairs[:12]])
-        for one in (engine, adapted)
-    )
-    is_far = (abs(before) > 8) & np.isfinite(after)
+    pairs = simulated(table, variants=0.01)
+
+    def residuals(adapted_to):
+        adaptation = adapt_to_reads(R94, adapted_to * 3)
+        assert adaptation.models
+        with adaptation.applied():
+            engine = NativeEngine(table)
+        return np.concatenate([engine.align(read).residuals[0] for read, _ in pairs])
+
+    unseen, seen = residuals(simulated(table)), residuals(pairs)
+    is_far = (abs(unseen) > 8) & np.isfinite(seen)
     assert is_far.sum() > 100
-    assert np.median(after[is_far] / before[is_far]) > 0.95
+    assert np.median(seen[is_far] / unseen[is_far]) > 0.98

@@ -255,7 +255,7 @@ def test_a_basecall_is_scored_by_a_forward_pass_along_each_sequence(fitted):
         *(basecall, problem.trace, starts, fitted.coarse.kmers, problem.expected, lookup, states),
         *(fitted.fit.states, fitted.index, fitted.scores, read, MODEL),
     )
-    left, right = site - 7, site + 4
+    left, right = site - 7, site + 3
     table, _, bands = segments_of(problem.trace, starts, left, right, read, MODEL.segmentation)
 
     def likelihood(bases):
@@ -280,7 +280,7 @@ def test_a_basecall_is_scored_by_a_forward_pass_along_each_sequence(fitted):
 
     lead = (fitted.scores.plain[20] - fitted.scores.plain[20, 0]).max()
     assert found.llr[20] == pytest.approx(
-        likelihood(called) - likelihood(reference) - lead, abs=0.6
+        likelihood(called) - likelihood(reference) - lead, abs=0.01
     )
     assert (np.delete(found.llr, [19, 20, 21]) == IMPOSSIBLE).all()
 
