@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from modcall.calling.collecting import Evidence, Pileup
 from modcall.calling.evidence import BOUNDS, DRAW, EVIDENCE
-from modcall.calling.plan import SCORED, Plan, bases_of
+from modcall.calling.plan import SCORED, bases_of
 from modcall.kernels import Integers
+from modcall.model.contexts import CONTEXTS
 from modcall.model.fitting import Model, fit_model
 from modcall.model.groups import MOST_SITES
-from modcall.model.likelihood import EFFECTS, MOST_READS
+from modcall.model.likelihood import MOST_READS
 from modcall.model.sites import Sites, lottery
 from modcall.model.tracts import Chain, Molecules, fit_chain
 from modcall.pipeline.shards import Shard
@@ -60,6 +61,9 @@ def fit_models(evidence: Evidence, processes: int) -> Models:
     for base, decoys in evidence.decoys.items():
         if parts := [sample[base] for sample in samples if len(sample.get(base, ()))]:
             models[base] = fit_model(Sites.join(parts), decoys.sites, decoys.design, contigs)
+    if not all(one.is_found for model in models.values() for one in model.groups):
+        molecules = _draw_molecules(evidence, models, None, processes)
+        models = {base: model.with_tracts(molecules[base]) for base, model in models.items()}
     if np.count_nonzero(by_contig) < 2:
         return models
 
@@ -72,9 +76,9 @@ def fit_models(evidence: Evidence, processes: int) -> Models:
             base: models[base].contig_curves(sites) for base, _, _, sites in found if base in models
         }
 
-    parts = map_all(curves, windows, processes, "Comparing contigs")
+    found = map_all(curves, windows, processes, "Comparing contigs")
     return {
-        base: model.with_contigs([part.get(base, {}) for part in parts])
+        base: model.with_contigs([part.get(base, {}) for part in found])
         for base, model in models.items()
     }
 
@@ -90,11 +94,7 @@ def _count(evidence: Evidence, window: Window) -> tuple[Integers, tuple[Integers
 
 
 def by_group(
-    plan: Plan,
-    models: Models,
-    sites: NDArray[Any],
-    weighed: NDArray[Any],
-    bounds: NDArray[np.int32],
+    models: Models, sites: NDArray[Any], weighed: NDArray[Any], bounds: NDArray[np.int32]
 ) -> Iterator[tuple[tuple[int, int], Integers, Molecules]]:
     """Each base and group that has scored read-sites in a shard, their rows, and their evidence."""
     bases, is_scored = bases_of(sites), sites["status"] == SCORED
@@ -102,20 +102,20 @@ def by_group(
         numbers = np.where(is_scored & (bases == base), model.numbers(sites), -1)
         for number in range(len(model.groups)):
             if len(rows := np.flatnonzero(numbers == number)):
-                llr, log_odds = (
-                    weighed[name][rows].astype(np.float32) for name in ("llr", "log_odds")
+                llr, log_odds, junk = (
+                    weighed[name][rows].astype(np.float32) for name in ("llr", "log_odds", "junk")
                 )
-                positions = sites["position"][rows].astype(np.int64)
-                yield (
-                    (base, number),
-                    rows,
-                    Molecules(llr, log_odds, positions, np.unique(rows.searchsorted(bounds))),
+                positions, starts = (
+                    sites["position"][rows].astype(np.int64),
+                    np.unique(rows.searchsorted(bounds)),
                 )
+                yield (base, number), rows, Molecules(llr, log_odds, positions, starts, junk)
 
 
-def fit_chains(
-    evidence: Evidence, models: Models, weighed: Sequence[Shard], processes: int
-) -> Chains:
+def _draw_molecules(
+    evidence: Evidence, models: Models, weighed: Sequence[Shard] | None, processes: int
+) -> dict[int, dict[int, Molecules]]:
+    """By base and group, a sample of whole reads. Without `weighed`, each read-site stands alone."""
     plan = evidence.plan
     chance = _CHAIN_READ_SITES / max(
         sum(sum(shard.summary["scored"]) for shard in evidence.sample), 1
@@ -128,17 +128,37 @@ def fit_chains(
             np.diff(shard.array(BOUNDS, np.int32)),
         )
         rows = np.flatnonzero(is_drawn.repeat(counts))
-        sites, own = (
-            shard.array(EVIDENCE, plan.dtype).take(rows),
-            weighed[number].array(WEIGHED, plan.weighed_dtype).take(rows),
-        )
+        sites = shard.array(EVIDENCE, plan.dtype).take(rows)
+        if weighed:
+            own = weighed[number].array(WEIGHED, plan.weighed_dtype).take(rows)
+        else:
+            own = np.zeros(len(rows), plan.weighed_dtype)
+            for base, model in models.items():
+                rows = np.flatnonzero(bases_of(sites) == base)
+                separations = evidence.decoys[base].separations[sites["context"][rows] % CONTEXTS]
+                own["llr"][rows], own["junk"][rows] = model.null.alone(
+                    separations, sites["llr"][rows, : plan.bases[base]]
+                )
         bounds = np.append(0, counts[is_drawn].cumsum())
-        return {key: molecules for key, _, molecules in by_group(plan, models, sites, own, bounds)}
+        return {key: molecules for key, _, molecules in by_group(models, sites, own, bounds)}
 
-    chains, samples = {}, map_all(draw, range(len(weighed)), processes, "Sampling reads")
-    for base, model in models.items():
-        for number, one in enumerate(model.groups):
-            if parts := [sample[base, number] for sample in samples if (base, number) in sample]:
-                effect = float(np.mean(one.group.effects @ EFFECTS))
-                chains[base, number] = fit_chain(Molecules.join(parts), effect, one.is_found)
-    return chains
+    samples = map_all(draw, range(len(evidence.sample)), processes, "Sampling reads")
+    drawn: dict[int, dict[int, Molecules]] = {base: {} for base in models}
+    for base, number in sorted({key for sample in samples for key in sample}):
+        drawn[base][number] = Molecules.join(
+            [one[base, number] for one in samples if (base, number) in one]
+        )
+    return drawn
+
+
+def fit_chains(
+    evidence: Evidence, models: Models, weighed: Sequence[Shard], processes: int
+) -> Chains:
+    if not any(one.is_found for model in models.values() for one in model.groups):
+        return {}
+    return {
+        (base, number): fit_chain(molecules)
+        for base, drawn in _draw_molecules(evidence, models, weighed, processes).items()
+        for number, molecules in drawn.items()
+        if models[base].groups[number].is_found
+    }

@@ -111,7 +111,7 @@ class Plan:
     @cached_property
     def weighed_dtype(self) -> np.dtype:
         """Of what the model makes of a read-site; the fields are those of `Weighed`."""
-        numbers = [(name, "<f2") for name in ("llr", "log_odds", "correction")]
+        numbers = [(name, "<f2") for name in ("llr", "log_odds", "correction", "junk")]
         return np.dtype([*numbers, ("shares", "<f2", (self.slots.shape[1],))])
 
 

@@ -45,7 +45,7 @@ def write_reads(plan: Plan, shard: Shard, weighed: Shard, models: Models, chains
     own = weighed.array(WEIGHED, plan.weighed_dtype)
     llr = sites["llr"] - own["correction"][:, None].astype(np.float32)
     posterior = np.zeros(len(sites), np.float32)
-    for key, rows, molecules in by_group(plan, models, sites, own, bounds):
+    for key, rows, molecules in by_group(models, sites, own, bounds):
         posterior[rows] = tracts.probabilities(molecules, chains.get(key))
     posterior = posterior[:, None] * own["shares"]
     is_open = own["shares"].any(axis=1, keepdims=True)

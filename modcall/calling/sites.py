@@ -44,7 +44,7 @@ def weigh_sites(
                 found.estimates,
                 found.shares,
             )
-            for name in ("llr", "log_odds", "correction"):
+            for name in ("llr", "log_odds", "correction", "junk"):
                 by_row[name][rows] = getattr(found, name)
             totals[f"{TOTALS}{base}"] = sum_sites(
                 models[base].numbers(sites.about), sites, found.estimates

@@ -30,10 +30,10 @@ Drawn = Sequence[tuple[Read, Candidates]]
 _EXCHANGES = (1, 2, 3)
 """Each exchanges the bases in two pairs: a base's code is combined with it by exclusive or."""
 _MOST_LETTERS = 9
-_MOST_DENSITY = 1 / 8
-"""Denser decoys would blur one another more than real sites do."""
+_SMALL_DRAW = 150_000
+"""Reads with fewer bases than this are scored once for each exchange, which gives more decoys."""
 _LEAST_POSITIONS = 150
-"""If fewer match two bases on either side of a real site, decoys need match only one."""
+"""Decoys match a real site in two bases on either side, or in fewer if that gives too few."""
 
 
 class Decoys(NamedTuple):
@@ -71,9 +71,11 @@ def score_decoys(
         if is_listed
         else 1.0,
     )
-    placer = _Placer(base, contexts, sample)
+    placer = _Placer(base, table.k, contexts, sample)
     scored: tuple[list[ReadSites], list[ReadSites]] = [], []
-    for engine, exchanges, columns in _engines(table, mods):
+    for engine, exchanges, columns in _engines(
+        table, mods, sum(len(read.bases) for read, _ in sample) < _SMALL_DRAW
+    ):
         for drawn, rows in zip((sample, control), scored, strict=True):
             for read, candidates in drawn:
                 with suppress(ReadSkipped):
@@ -92,40 +94,45 @@ def score_decoys(
 
 
 class _Placed(NamedTuple):
-    index: Integers
+    rows: Integers
     exchange: Integers
     context: NDArray[np.uint16]
     """The context of the real sites that each stands for."""
 
 
 class _Placer:
-    """Chooses decoy sites. The choice depends on the position, and not on the read."""
+    """Chooses decoy sites. The choice depends on the reference, and not on the read."""
 
-    def __init__(self, base: int, contexts: NDArray[np.uint16], sample: Drawn) -> None:
-        self._base, self._kept = base, 1.0
-        for reach in (2, 1):
+    def __init__(self, base: int, k: int, contexts: NDArray[np.uint16], sample: Drawn) -> None:
+        self._base, self._k = base, k
+        for reach in (2, 1, 0):
             inner = np.arange(CONTEXTS) >> 2 * (FLANK - reach) & 16**reach - 1
             self._is_like = np.isin(inner, inner[contexts])
-            keys = [read.keys[self.place(read, own, _EXCHANGES).index] for read, own in sample]
+            keys = [read.keys[self.place(read, own, _EXCHANGES).rows] for read, own in sample]
             if len(np.unique(np.concatenate(keys))) >= _LEAST_POSITIONS:
                 break
-        self._kept = (
-            _MOST_DENSITY * sum(len(read.bases) for read, _ in sample) / (sum(map(len, keys)) + 1)
-        )
 
     def place(self, read: Read, candidates: Candidates, exchanges: Sequence[int]) -> _Placed:
+        """Decoys lie apart, so that like real sites they have only real candidates as neighbours."""
         exchange = read.bases ^ np.uint8(self._base)
-        is_free = np.isin(exchange, exchanges) & (lottery(read.positions) < self._kept)
+        is_free = np.isin(exchange, exchanges)
         is_free[candidates.index] = False
-        index = np.flatnonzero(is_free)
-        context = contexts_at(read.bases, index) ^ exchange[index] * np.uint16(0b010101010101)
-        return _Placed(
-            *(column[self._is_like[context]] for column in (index, exchange[index], context))
-        )
+        rows = np.flatnonzero(is_free)
+        context = contexts_at(read.bases, rows) ^ exchange[rows] * np.uint16(0b010101010101)
+        rows, context = rows[self._is_like[context]], context[self._is_like[context]]
+        tickets, is_kept = lottery(read.positions[rows]), np.ones(len(rows), bool)
+        for step in range(1, self._k - 1):
+            is_near, is_lower = (
+                rows[step:] - rows[:-step] < self._k - 1,
+                tickets[step:] < tickets[:-step],
+            )
+            is_kept[step:] &= ~is_near | is_lower
+            is_kept[:-step] &= ~is_near | ~is_lower
+        return _Placed(rows[is_kept], exchange[rows[is_kept]], context[is_kept])
 
 
 def _engines(
-    table: KmerTable, mods: list[int]
+    table: KmerTable, mods: list[int], is_small: bool
 ) -> Iterator[tuple[NativeEngine, Sequence[int], Integers]]:
     """As few as a table's size allows. Each comes with its exchanges, and for every exchange the
     column of each modification's decoy; the last one serves any for which there is no room."""
@@ -133,8 +140,9 @@ def _engines(
     real = only(table, sorted({parents.index(parent) for parent in parents}))
     room = max(_MOST_LETTERS - real.letters, 2)
     used = min(len(mods), room)
-    for first in range(0, len(_EXCHANGES), room // used):
-        exchanges = _EXCHANGES[first : first + room // used]
+    at_once = 1 if is_small else room // used
+    for first in range(0, len(_EXCHANGES), at_once):
+        exchanges = _EXCHANGES[first : first + at_once]
         made = [
             _decoy(only(table, [mod]), exchange) for exchange in exchanges for mod in mods[:used]
         ]
@@ -171,10 +179,10 @@ def _decoy(table: KmerTable, exchange: int) -> KmerTable:
 def _score(
     engine: NativeEngine, read: Read, real: Candidates, placed: _Placed, columns: Integers
 ) -> ReadSites:
-    index = np.union1d(placed.index, real.index)
-    llr = engine.score(read, Candidates(index, np.isin(index, placed.index))).llr
-    llr = llr[index.searchsorted(placed.index)[:, None], columns[placed.exchange]]
-    return ReadSites.of(read.keys[placed.index], placed.context, llr)
+    index = np.union1d(placed.rows, real.index)
+    llr = engine.score(read, Candidates(index, np.isin(index, placed.rows))).llr
+    llr = llr[index.searchsorted(placed.rows)[:, None], columns[placed.exchange]]
+    return ReadSites.of(read.keys[placed.rows], placed.context, llr)
 
 
 def _expected_squares(table: KmerTable) -> tuple[np.ndarray, np.ndarray]:

@@ -118,7 +118,8 @@ def divide(
             for one in posterior[:2]
         )
         # Where this modification is not believed to be, a site shows only how much of it could be.
-        posteriors.append(Posterior(present, robust, posterior.presence * presence))
+        on_any_read = posterior.on_any_read * (1 - share[:, 0])
+        posteriors.append(Posterior(present, robust, posterior.presence * presence, on_any_read))
     weighted = ratios * shares[site]
     return posteriors, (weighted / weighted.sum(axis=1, keepdims=True)).astype(np.float32)
 

@@ -70,8 +70,8 @@ def split_by_context(null: Null, sites: Sites) -> list[tuple[Pattern | None, Gro
         for pattern in islice(_likeliest_patterns(curves * is_left[:, None]), _TRIES):
             is_inside, is_outside = pattern.matches & is_left, ~pattern.matches & is_left
             # Once the motif is known to be modified somewhere, the search costs nothing more.
-            prior = 0.5 if rest.is_found else np.exp(-pattern.cost)
-            inside = fit_group(null, sites.where(is_inside[context]), prior)
+            search = 0 if rest.is_found else pattern.cost
+            inside = fit_group(null, sites.where(is_inside[context]), search)
             if inside.is_found:
                 outside = fit_group(null, sites.where(is_outside[context]))
                 if inside.rate[1] > _ENRICHMENT * outside.rate[0] * outside.presence:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, logsumexp
 
 from modcall.kernels import Integers
-from modcall.model.groups import FINE_PREVALENCES, PRESENT, PREVALENCE_PRIOR, Group, refine, trust
+from modcall.model.groups import FINE_PREVALENCES, PREVALENCE_PRIOR, Group, refine, trust
 from modcall.model.likelihood import FRACTIONS, PREVALENCES, prevalence_curves
 from modcall.model.null import Floats, Null
 from modcall.model.posterior import site_likelihoods
@@ -60,14 +60,13 @@ def fit_contigs(group: Group, rows: NDArray[np.void], count: int) -> Contigs:
     contigs, number = np.unique(rows["contig"], return_inverse=True)
     if len(contigs) < 2:
         return found
-    curves = refine(
-        _sum_by(number, rows["curve"]) * trust(np.bincount(number, rows["sites"]))[:, None]
-    )
+    sites = np.bincount(number, rows["sites"])
+    curves = refine(_sum_by(number, rows["curve"]) * trust(sites)[:, None])
     # The contigs are compared with one another, so that the errors that they share cancel.
     shared = curves[:, curves.sum(axis=0).argmax()]
-    present = curves + np.log(PRESENT * PREVALENCE_PRIOR)
+    present = curves + np.log(PREVALENCE_PRIOR / 2)
     any_present = logsumexp(present, axis=1)
-    own = np.logaddexp(any_present, np.log(1 - PRESENT))
+    own = np.logaddexp(any_present, np.log(1 / 2))
     log_odds = (own - shared)[:, None] + logit(_INDEPENDENT)
     fits = (np.logaddexp(0, log_odds) + np.log(1 - _INDEPENDENT)).sum(axis=0)
     is_own = expit(log_odds) @ np.exp(fits - logsumexp(fits))
@@ -78,8 +77,8 @@ def fit_contigs(group: Group, rows: NDArray[np.void], count: int) -> Contigs:
         [weights @ FINE_PREVALENCES, FINE_PREVALENCES[ends.clip(max=weights.shape[1] - 1)]]
     )
     own_presence = is_own * np.exp(any_present - own)
-    found.presence[contigs] = presence = own_presence + (1 - is_own) * group.presence
-    share = own_presence / (presence + 1e-300)
+    found.presence[contigs] *= own_presence + 1 - is_own
+    share = own_presence / (own_presence + 1 - is_own + 1e-300)
     found.prevalence[contigs] += share * (weights @ FINE_PREVALENCES - group.prevalence)
     found.rate[contigs] += share[:, None] * (own_rate - group.rate)
     return found

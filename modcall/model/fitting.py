@@ -6,7 +6,7 @@
 4. `tracts.fit_chain` and `tracts.probabilities` add what the read's other sites say.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -20,6 +20,7 @@ from modcall.model.competing import Identity, divide, fit_identity, overall_shar
 from modcall.model.contexts import CONTEXTS, Pattern, split_by_context
 from modcall.model.contigs import Contigs, contig_curves, fit_contigs
 from modcall.model.groups import FOUND, Group, fit_group
+from modcall.model.likelihood import coarsened
 from modcall.model.null import Null, fit_null
 from modcall.model.posterior import (
     ESTIMATE,
@@ -29,6 +30,7 @@ from modcall.model.posterior import (
     site_posterior,
 )
 from modcall.model.sites import Design, Sites
+from modcall.model.tracts import Chain, Molecules, fit_chain
 
 
 class Fitted(NamedTuple):
@@ -40,6 +42,8 @@ class Fitted(NamedTuple):
     group: Group
     identity: Identity
     contigs: Contigs
+    tracts: Chain | None = None
+    """If only its tracts showed the group to be modified."""
 
     @property
     def is_found(self) -> bool:
@@ -57,6 +61,8 @@ class Weighed(NamedTuple):
     """For each read-site and modification, the part of its probability that is that one's."""
     correction: Singles
     """What the control says that the position's error adds to the engine's ratios."""
+    junk: Singles
+    """As in `Molecules`."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,18 @@ class Model:
     def numbers(self, about: NDArray[np.void]) -> NDArray[np.int16]:
         """The group of each site or read-site."""
         return self.group_of[about["motif"], about["context"] % np.uint16(CONTEXTS)]
+
+    def with_tracts(self, molecules: Mapping[int, Molecules]) -> Self:
+        """Seek tracts in the groups that are not found yet; `molecules` come from `Null.alone`."""
+        groups = list(self.groups)
+        for number, own in molecules.items():
+            one = groups[number]
+            effect = float(self.null.effects.mean())
+            if not one.is_found and (chain := fit_chain(own, effect, False)):
+                group = one.group.with_tracts(self.null, chain.rate)
+                contigs = Contigs.alike(group, len(one.contigs.presence))
+                groups[number] = one._replace(group=group, contigs=contigs, tracts=chain)
+        return replace(self, groups=groups)
 
     def contig_curves(self, sites: Sites) -> dict[int, NDArray[np.void]]:
         """By group, what these sites say of their contigs."""
@@ -92,12 +110,12 @@ class Model:
             np.empty((len(sites), mods), ESTIMATE),
             *np.empty((2, rows), np.float32),
             np.ones((rows, mods), np.float32),
-            np.empty(rows, np.float32),
+            *np.empty((2, rows), np.float32),
         )
         for number, is_own, own in self._split(sites):
             is_row = is_own.repeat(sites.sample.depth)
             for whole, part, where in zip(
-                found, self._weigh(self.groups[number], own), (is_own, *[is_row] * 4), strict=True
+                found, self._weigh(self.groups[number], own), (is_own, *[is_row] * 5), strict=True
             ):
                 whole[where] = part
         return found
@@ -109,6 +127,7 @@ class Model:
         contig = contig[binned.first]
         posterior = site_posterior(
             found.by_fraction,
+            coarsened(binned.counts).sum(axis=1),
             one.group,
             one.contigs.prevalence[contig],
             one.contigs.presence[contig],
@@ -122,14 +141,17 @@ class Model:
             sites.sample, binned.strata[of_row], binned.bins
         )
         correction = (found.control_error * null.slopes[binned.strata])[of_row]
+        junk = null.junk[binned.strata[of_row], binned.bins]
         if len(null.shares) == 1:
             estimates = estimate_sites(posterior)[binned.of_site, None]
-            return Weighed(estimates, llr, log_odds, np.ones((len(llr), 1), np.float32), correction)
+            return Weighed(
+                estimates, llr, log_odds, np.ones((len(llr), 1), np.float32), correction, junk
+            )
         each, shares = divide(
             posterior.take(binned.of_site), sites.sample, expit(llr + log_odds), one.identity
         )
         return Weighed(
-            np.column_stack([*map(estimate_sites, each)]), llr, log_odds, shares, correction
+            np.column_stack([*map(estimate_sites, each)]), llr, log_odds, shares, correction, junk
         )
 
     def _split(self, sites: Sites) -> Iterator[tuple[int, NDArray[np.bool_], Sites]]:

@@ -5,15 +5,13 @@ fractions from one of a few distributions. In both cases the table may err in wa
 sites share. Those errors are summed out, so a shift counts only as far as they cannot explain it.
 """
 
-from dataclasses import dataclass
-from itertools import product
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logit, logsumexp
 
 from modcall.kernels import Singles
+from modcall.model.flaws import Flaws, ShiftPrior, artefact_leeway, list_flaws
 from modcall.model.likelihood import (
     EFFECTS,
     ERRORS,
@@ -23,14 +21,10 @@ from modcall.model.likelihood import (
     prevalence_curves,
 )
 from modcall.model.null import (
-    EM_STEPS,
     Binned,
     Floats,
     Null,
     Position,
-    apparent_fractions,
-    site_artefacts,
-    unmodified_likelihoods,
 )
 from modcall.model.sites import Sites, lottery
 
@@ -43,11 +37,6 @@ MOST_SITES = 2000
 
 _DISTINCT_SITES = 2500  # a sample of this many gives nearly all that `MOST_SITES` allows
 _SITES_AT_ONCE = 128
-_SHARED_ERROR = 0.25
-"""The mean size of the shift that a whole motif shares, in SDs of the position errors."""
-_LEARNED_ERROR = 0.25
-"""The part of the position errors' variance that a table learns from any number of contexts."""
-_SMALL_ARTEFACT = 0.3
 _STRENGTHS = np.array([0.45, 0.7, 1.0, 1.35, 1.9])
 """A group's effects, as multiples of what the table claims."""
 
@@ -107,73 +96,76 @@ class Group:
     extra_spreads: Floats
     error_weights: Floats
     artefacts: Floats
+    """The artefacts that its sites have beyond the decoys', as in `Flaws`."""
 
     @property
     def is_found(self) -> bool:
         return self.presence >= FOUND
 
+    def with_tracts(self, null: Null, rate: float) -> "Group":
+        """The group once tracts have shown it to have this rate, spread thinly over its sites."""
+        means = DISTRIBUTIONS[:-1] @ FRACTIONS
+        number = min(int(means.searchsorted(rate)), len(means) - 1)
+        return replace(
+            self,
+            presence=1.0,
+            prevalence=min(rate / means[number], PREVALENCES[-1]),
+            distribution=DISTRIBUTIONS[number],
+            rate=(rate, rate, rate),
+            effects=null.effect_weights(),
+        )
 
-def trust(sites: np.ndarray | float) -> np.ndarray | float:
+
+def trust(sites: np.ndarray) -> np.ndarray:
     """The power to which the likelihood of so many sites is raised."""
     return 1 / (1 + sites / MOST_SITES)
 
 
-class _Errors(NamedTuple):
-    """Hypotheses about what is wrong with the null at a group's sites, with their log priors."""
-
-    shifts: Floats
-    extra_spreads: Floats
-    log_prior: Floats
-    is_ordinary: NDArray[np.bool_]
-    """False for a shift so large that it is only worth trying if nothing is modified."""
-    artefacts: Floats
-    """A row of weights for each hypothesis about them, which is independent of the others."""
-    artefact_log_prior: Floats
-
-
-def fit_group(null: Null, sites: Sites, prior: float = PRESENT) -> Group:
+def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
+    """`search` is the log of the number of groups from which this one was chosen for its signal."""
     binned, weights = _draw(null, sites)
     position = null.position(binned)
     full = likelihoods(null.bins, binned.strata, binned.counts)
-    errors = _shared_errors(
-        null, sites, weights, position, unmodified_likelihoods(null, binned.strata, full)
-    )
-    absent, gains = _log_likelihoods(null, binned, weights, position, full, errors)
+    shift_prior = ShiftPrior.of(null, sites, weights, position)
+    every, plain = list_flaws(null, shift_prior, weights, binned.strata, position, full)
+    absent = np.log(plain) @ weights
 
-    # The axes are the strength, the shared error, the artefacts, the distribution, the prevalence.
+    # The axes are the strength, the flaw, the distribution and the prevalence.
+    flaws = every.where(every.is_ordinary)
+    gains = _gains(null, binned, weights, position, full, plain[every.is_ordinary].T, flaws)
+    present = refine(gains) + absent[every.is_ordinary, None, None]
+    # A large flaw is much like a modification, so if it fits better than any, that is by accident.
+    absent = np.minimum(absent, present.max())
     strengths = -0.5 * (np.log(_STRENGTHS) / null.effect_spread) ** 2
-    log_prior = (strengths - logsumexp(strengths))[:, None, None] + errors.log_prior[:, None]
-    present = refine(gains) + (absent + log_prior + errors.artefact_log_prior)[
-        ..., None, None
-    ].astype(np.float32)
-    present[:, ~errors.is_ordinary] = -np.inf
+    present += ((strengths - logsumexp(strengths))[:, None] + flaws.log_prior)[..., None, None]
     top = present.max()
-    posterior = np.exp((present - top).clip(-60)) * np.outer(
-        _DISTRIBUTION_PRIOR, PREVALENCE_PRIOR
-    ).astype(np.float32)
-    # A large shift of every site is a case of modification too, so it cannot truly fit better.
-    absent[:, ~errors.is_ordinary] = absent[:, ~errors.is_ordinary].clip(max=top - log_prior.max())
-    log_odds = (
-        np.log(posterior.sum() * prior / (1 - prior))
-        + top
-        - logsumexp(absent + log_prior + errors.artefact_log_prior)
-    )
+    posterior = np.exp((present - top).clip(-60)) * np.outer(_DISTRIBUTION_PRIOR, PREVALENCE_PRIOR)
+    evidence = np.log(posterior.sum()) + top - logsumexp(absent + every.log_prior)
     posterior /= posterior.sum()
+    # Likewise, the evidence is at most what it costs to take the modified sites for artefacts.
+    leeway = artefact_leeway(null, np.outer(np.minimum(_STRENGTHS, 1), DISTRIBUTIONS @ FRACTIONS))
+    mimicked = np.sum(posterior.sum(axis=1) * np.exp(-FINE_PREVALENCES / leeway[..., None]))
+    evidence = -np.logaddexp(-evidence, np.log(mimicked + 1e-300))
 
-    joint = posterior.sum(axis=(0, 1, 2)).astype(float)
-    rates = (DISTRIBUTIONS @ FRACTIONS)[:, None] * FINE_PREVALENCES
+    joint, by_flaw = posterior.sum(axis=(0, 1)), posterior.sum(axis=(0, 2, 3))
+    rate = summarise(np.outer(DISTRIBUTIONS @ FRACTIONS, FINE_PREVALENCES).ravel(), joint.ravel())
+    effects = np.tensordot(posterior.sum(axis=(1, 2, 3)), null.effect_weights(_STRENGTHS), 1)
+    log_odds = evidence + logit(PRESENT)
+    if search:
+        # The worst of many groups may have any flaw, so only the size of its mean shift counts.
+        shift = rate[0] * np.mean(effects @ EFFECTS) + by_flaw @ flaws.shifts
+        log_odds = min(evidence, -shift_prior.log_density(shift)) - search
     modified_sites = joint @ FINE_PREVALENCES
-    by_error = posterior.sum(axis=(3, 4)).astype(float)
     return Group(
         presence=float(expit(log_odds)),
         prevalence=float(modified_sites.sum()),
         distribution=modified_sites @ DISTRIBUTIONS / modified_sites.sum(),
-        rate=summarise(rates.ravel(), joint.ravel()),
-        effects=np.tensordot(by_error.sum(axis=(1, 2)), null.effect_weights(_STRENGTHS), 1),
-        shifts=errors.shifts,
-        extra_spreads=errors.extra_spreads,
-        error_weights=by_error.sum(axis=(0, 2)),
-        artefacts=by_error.sum(axis=(0, 1)) @ errors.artefacts,
+        rate=rate,
+        effects=effects,
+        shifts=flaws.shifts,
+        extra_spreads=flaws.extra_spreads,
+        error_weights=by_flaw,
+        artefacts=by_flaw @ flaws.artefacts,
     )
 
 
@@ -193,116 +185,45 @@ def _draw(null: Null, sites: Sites) -> tuple[Binned, Floats]:
     binned = null.bin(sites.take(order))
     if len(binned.first) > _DISTINCT_SITES:
         binned = null.bin(sites.take(order[: np.sort(binned.first)[_DISTINCT_SITES]]))
-    return binned, binned.weights * trust(len(binned.of_site))
+    return binned, binned.weights * trust(np.array(len(binned.of_site)))
 
 
-def _shared_errors(
-    null: Null, sites: Sites, weights: Floats, position: Position, unmodified: Singles
-) -> _Errors:
-    """A coarse grid, which includes the errors that fit best if nothing is modified.
-
-    Without those, any small flaw of the null would count as a modification in a large group.
-    """
-    spread = null.spread
-    if position.control_errors is not None:
-        variances = position.control_errors @ ERRORS**2 - (position.control_errors @ ERRORS) ** 2
-        spread = np.sqrt(np.average(variances, weights=weights) + null.run_spread**2)
-    # Sites that have the same two bases on either side have much the same position error.
-    contexts = np.bincount(sites.about["context"] >> 2 & 255) / len(sites)
-    alike = float(contexts @ contexts)
-    scale = spread * np.sqrt(_SHARED_ERROR**2 + alike / 4)
-    learned = null.design.learned_kmers * (_LEARNED_ERROR + (1 - _LEARNED_ERROR) * alike)
-    plateau = spread * max(np.sqrt(learned), -np.log(null.design.listed) / np.sqrt(2))
-
-    def log_density(shift: Floats, extra: Floats) -> Floats:
-        """The shift has Laplace tails, beyond what learning or choosing the sites could give."""
-        return -np.maximum(shift - plateau, -shift).clip(0) / scale - extra / spread
-
-    fine = np.array([*product(np.arange(-1.5, 3.5, 0.05), np.arange(0, 1.2, 0.15))]).T
-    artefacts = null.artefacts
-    for _ in range(2):
-        by_error = (site_artefacts(artefacts, position).astype(np.float32)[:, None] @ unmodified)[
-            :, 0
-        ]
-        fit = weights @ np.log(null.unmodified_fit(position, by_error, *fine)) + log_density(*fine)
-        best = fine[:, [fit.argmax()]]
-        by_fraction = (unmodified @ null.sample_errors(position, *best).transpose(0, 2, 1))[..., 0]
-        artefacts = _likeliest_artefacts(null, by_fraction, weights, position)
-    # Small artefacts may be commoner than at the decoys even where large fractions are real.
-    small = np.where(FRACTIONS < _SMALL_ARTEFACT, artefacts, np.minimum(artefacts, null.artefacts))
-    options = np.array([null.artefacts, small / small.sum(), artefacts])
-    costs = -(options - null.artefacts).clip(0)[:, 1:] @ (1 / _leeway(null)[1:])
-
-    (best_shift,), (best_extra,) = best
-    ordinary = scale * np.array([-3, -1.5, -0.6, 0, 0.6, 1.5])
-    shifts = np.unique([*ordinary, plateau, best_shift / 2, best_shift])
-    extras = np.unique([0, spread / 3, 2 * spread / 3, best_extra])
-    sizes = np.outer(np.gradient(shifts), np.gradient(extras)).ravel()
-    shifts, extras = np.array([*product(shifts, extras)]).T
-    log_prior = log_density(shifts, extras) + np.log(sizes)
-    log_prior, costs = log_prior - logsumexp(log_prior), costs - logsumexp(costs)
-    return _Errors(
-        shifts,
-        extras,
-        log_prior,
-        (shifts <= ordinary.max()) & (extras < 0.7 * spread),
-        options,
-        costs,
+def _gains(
+    null: Null,
+    binned: Binned,
+    weights: Floats,
+    position: Position,
+    full: Singles,
+    plain: Singles,
+    flaws: Flaws,
+) -> Singles:
+    """What modification adds to the log-likelihood, by strength, flaw, distribution and prevalence."""
+    errors = null.sample_errors(position, flaws.shifts, flaws.extra_spreads).astype(np.float32)
+    usual = position.artefacts(null.artefacts)[:, None]
+    artefacts = (usual * (1 - flaws.artefacts.sum(axis=1, keepdims=True)) + flaws.artefacts).astype(
+        np.float32
     )
-
-
-def _leeway(null: Null) -> Floats:
-    """By how much artefacts of each size may be commoner at a group's sites than at the decoys.
-
-    It is the mean of an exponential prior: the fraction of decoys with an artefact at least as large.
-    """
-    return null.artefacts[::-1].cumsum()[::-1] + 1 / MOST_SITES
-
-
-def _likeliest_artefacts(
-    null: Null, by_fraction: Floats, weights: Floats, position: Position
-) -> Floats:
-    """The posterior mode if nothing is modified, by expectation-maximisation."""
-    artefacts = 0.9 * null.artefacts + 0.1 * FLAT
-    for _ in range(EM_STEPS):
-        priors = site_artefacts(artefacts, position)
-        counts = artefacts * ((weights / np.sum(by_fraction * priors, axis=1)) @ by_fraction)
-        artefacts = np.maximum(
-            np.minimum(counts / counts.sum(), null.artefacts),
-            counts / (counts.sum() + 1 / _leeway(null)),
-        )
-        artefacts[0] = max(1 - artefacts[1:].sum(), 1e-3)
-        artefacts = (artefacts + 1e-3 * null.artefacts) / (artefacts.sum() + 1e-3)
-    return artefacts
-
-
-def _log_likelihoods(
-    null: Null, binned: Binned, weights: Floats, position: Position, full: Singles, shared: _Errors
-) -> tuple[Floats, np.ndarray]:
-    """Of the group if it is unmodified, and what each distribution and prevalence adds to that."""
-    priors = np.vstack([FRACTIONS == 0, DISTRIBUTIONS])
-    errors = null.sample_errors(position, shared.shifts, shared.extra_spreads).astype(np.float32)
-    artefacts = np.stack([site_artefacts(own, position) for own in shared.artefacts], axis=1)
-    apparent = np.stack([priors @ apparent_fractions(own) for own in shared.artefacts])
-    apparent = np.einsum("sta,tapf->stpf", artefacts, apparent, optimize=True).astype(np.float32)
-    apparent = apparent.reshape(len(apparent), -1, len(FRACTIONS)).transpose(0, 2, 1)
+    errors, artefacts = (
+        np.broadcast_to(one, (len(full), *one.shape[1:])) for one in (errors, artefacts)
+    )
+    apparent = (DISTRIBUTIONS @ null.apparent).astype(np.float32)
     effects = null.effect_weights(_STRENGTHS).astype(np.float32).transpose(1, 0, 2)
-    shape = len(_STRENGTHS), errors.shape[1], len(shared.artefacts)
-    absent = np.zeros(shape)
-    present = np.zeros((*shape, len(DISTRIBUTIONS), len(PREVALENCES)), np.float32)
+    shape = len(_STRENGTHS), len(flaws.shifts), len(DISTRIBUTIONS)
+    gains = np.zeros((*shape, len(PREVALENCES)), np.float32)
     for start in range(0, len(full), _SITES_AT_ONCE):
         own = slice(start, start + _SITES_AT_ONCE)
         count = len(full[own])
+        # The effect is summed out first, then the position error, and then the fraction.
         summed = effects[binned.strata[own]] @ full[own].reshape(count, len(EFFECTS), -1)
-        summed = summed.reshape(count, -1, *full.shape[2:]).transpose(0, 1, 3, 2)
-        summed = (errors[own] if len(errors) > 1 else errors)[:, None] @ summed
-        summed = summed.reshape(count, -1, len(FRACTIONS)) @ (
-            apparent[own] if len(apparent) > 1 else apparent
+        summed = errors[own] @ summed.reshape(count, -1, len(ERRORS)).transpose(0, 2, 1)
+        priors = np.tensordot(artefacts[own], apparent, 1).transpose(0, 1, 3, 2)
+        ratios = (
+            summed.reshape(count, shape[1], shape[0], -1)
+            @ priors
+            / (plain[own, :, None, None] + np.float32(1e-35))
         )
-        summed = summed.reshape(count, *shape, len(priors)) + np.float32(1e-35)
-        absent += np.tensordot(weights[own], np.log(summed[..., 0]), 1)
-        ratios = (summed[..., 1:] / summed[..., :1]).reshape(count, -1)
-        present += prevalence_curves(ratios, weights[own], np.zeros(count, int), 1).reshape(
-            present.shape
+        ratios = ratios.transpose(0, 2, 1, 3).reshape(count, -1)
+        gains += prevalence_curves(ratios, weights[own], np.zeros(count, int), 1).reshape(
+            gains.shape
         )
-    return absent - absent.max(), present
+    return gains

@@ -17,7 +17,7 @@ from modcall.kernels import Integers, Singles, lean_kernel
 from modcall.simd import LN2, WIDTH, exp2, fill, highest, load, log, maximum, store, total
 
 ERRORS = 0.2 * (np.arange(2 * WIDTH) - 11)
-EFFECTS = np.array([0.5, 0.9, 1.35, 1.85, 2.4, 3.0, 3.7, 4.6])
+EFFECTS = np.array([0.5, 0.95, 1.45, 2.0, 2.6, 3.3, 4.2, 5.4])
 FRACTIONS = np.sin(np.linspace(0, np.pi / 2, WIDTH)) ** 2
 """They are spaced so that a binomial likelihood is about equally wide everywhere."""
 
@@ -43,10 +43,14 @@ class BinProbabilities(NamedTuple):
     """By effect, fraction and position error."""
 
     @classmethod
-    def between(cls, cuts: np.ndarray) -> "BinProbabilities":
-        """`cuts` has a row for each stratum: the latent scores at which its bins meet."""
+    def between(cls, cuts: np.ndarray, halfway: np.ndarray, lost: np.ndarray) -> "BinProbabilities":
+        """`cuts` has a row for each stratum: the latent scores at which its bins meet.
+
+        A fraction `lost` of its reads say nothing: their scores are noise about `halfway`.
+        """
         means = np.append(0, EFFECTS)[:, None] + ERRORS
         below = noise_below(cuts[:, :, None, None] - means)
+        below += lost[..., None, None] * (noise_below(cuts - halfway)[..., None, None] - below)
         inside = np.diff(below, axis=1, prepend=0, append=1).astype(np.float32) + _LEAST_PROBABILITY
         unmodified, modified = inside[:, :, 0].copy(), inside[:, :, 1:].copy()
         fractions = FRACTIONS[:, None].astype(np.float32)

@@ -33,6 +33,9 @@ _QUANTILES = ndtr(np.linspace(-1, 2.5, 13))
 BINS = len(_QUANTILES) + 1
 _LARGEST_LLR = 5.0
 """The engine bounds its ratios a little beyond this, at a value that depends on the table."""
+_MOST_UNINFORMATIVE = 0.1
+_JUNK_MEAN = 0.2
+"""Misaligned signal gives ratios with about this mean, and an SD of 1."""
 _STRATUM_READS, _MOST_STRATA = 2500, 4
 _LEAST_DECOYS = 400
 _SITES_FITTED = 2000
@@ -43,6 +46,8 @@ _BORDERS = (FRACTIONS[1:] + FRACTIONS[:-1]) / 2
 _USUAL_ARTEFACTS = np.diff(gammainc(0.1, _BORDERS / 0.12), prepend=0, append=1)
 """A gamma distribution like that of real DNA, which counts for `_PRIOR_SITES` decoy sites."""
 _PRIOR_SITES = 20
+_OWN_ARTEFACTS = 0.15
+"""The probability that a site's artefact in the sample has nothing to do with the control's."""
 EM_STEPS = 60
 
 
@@ -91,6 +96,12 @@ class Position(NamedTuple):
     control_artefacts: Floats | None
     """The posterior of the artefact fraction there, if the control is known to be unmodified."""
 
+    def artefacts(self, usual: Floats) -> Floats:
+        """For each site, the prior of the artefact fraction; one row if there is no control."""
+        if self.control_artefacts is None:
+            return usual[None]
+        return _OWN_ARTEFACTS * usual + (1 - _OWN_ARTEFACTS) * self.control_artefacts
+
     def mean_error(self, sites: int) -> Floats:
         """That which an unmodified control shows, or else 0."""
         if self.control_errors is None or self.control_artefacts is None:
@@ -125,9 +136,16 @@ class Null:
     prior of their fraction, over `FRACTIONS`."""
 
     @cached_property
+    def uninformative(self) -> Floats:
+        """For each stratum, the fraction of reads whose score lies about halfway, whatever their
+        state, as when a k-mer was skipped. They are taken to give half of the positive ratios."""
+        return np.minimum(1 - self.negative, _MOST_UNINFORMATIVE)
+
+    @cached_property
     def effects(self) -> Floats:
         """For each stratum, the effect that the table claims. A ratio of 0 lies halfway to it."""
-        halfway = ndtri(self.negative) * np.hypot(1, self.spread)
+        negative = (self.negative - self.uninformative / 2) / (1 - self.uninformative)
+        halfway = ndtri(negative) * np.hypot(1, self.spread)
         return (2 * halfway).clip(EFFECTS[0], EFFECTS[-1])
 
     @property
@@ -143,6 +161,11 @@ class Null:
         return weights / weights.sum(axis=-1, keepdims=True)
 
     @cached_property
+    def artefact_effects(self) -> Floats:
+        """By stratum, the prior of how far an artefact moves a read: often less than the claim."""
+        return self.effect_weights(np.array([0.6, 1])).mean(axis=0)
+
+    @cached_property
     def bins(self) -> BinProbabilities:
         """The bins are cut so that the model gives each the fraction of decoys that it has."""
         scores = np.linspace(-7, 12, 191)
@@ -154,12 +177,23 @@ class Null:
             @ errors
         )
         artefacts = self.artefacts @ FRACTIONS
-        cumulative = (1 - artefacts) * plain + artefacts * self.effect_weights() @ shifted
+        cumulative = (1 - artefacts) * plain + artefacts * self.artefact_effects @ shifted
+        halfway, lost = self.effects[:, None] / 2, self.uninformative[:, None]
+        cumulative += lost * (noise_below(scores - halfway) - cumulative)
         cuts = [
             np.interp(ndtri(below), ndtri(own.clip(1e-12, 1 - 1e-12)), scores)
             for below, own in zip(self.below, cumulative, strict=True)
         ]
-        return BinProbabilities.between(np.array(cuts))
+        return BinProbabilities.between(np.array(cuts), halfway, lost)
+
+    @cached_property
+    def apparent(self) -> Floats:
+        """By artefact, true fraction and apparent fraction, the probability of the last.
+
+        Modified reads can look unmodified too, as often as the reverse.
+        """
+        lowered = onto_fractions((1 - FRACTIONS[:, None]) * FRACTIONS)
+        return np.tensordot(self.artefacts, lowered, 1) @ _RAISED
 
     def score(self, reads: Reads) -> Singles:
         return any_modification(reads.llr, self.shares)
@@ -193,11 +227,28 @@ class Null:
         scores = self.score(reads).clip(-_LARGEST_LLR, _LARGEST_LLR)
         return edges.searchsorted(scores + gap * own) - own * (BINS - 1)
 
+    def alone(self, separations: NDArray[np.uint8], llr: Singles) -> tuple[Singles, Singles]:
+        """For read-sites without regard to their sites' other reads: the log-likelihood ratios of
+        being modified as the table claims, and of saying nothing."""
+        strata = self.borders.searchsorted(separations, "right")
+        bins = self._bins_of(Reads(llr, np.ones(len(llr), np.int64)), strata)
+        errors = error_weights(0, self.spread, self.freedom)
+        modified = np.einsum("sbme,sm,e->sb", self.bins.modified, self.effect_weights(), errors)
+        ratios = np.log(modified / (np.diff(self.below, prepend=0, append=1) + 1e-4))
+        return ratios.astype(np.float32)[strata, bins], self.junk[strata, bins]
+
     def within_bins(self, reads: Reads, strata: Integers, bins: Integers) -> Singles:
         """How far each read's ratio lies from the middle of its bin, which the counts ignore."""
         edges = np.pad(self.edges, ((0, 0), (1, 1)), "edge") + np.r_[-2, [0] * (BINS - 1), 2]
         middles = ((edges[:, 1:] + edges[:, :-1]) / 2).astype(np.float32)
         return (self.score(reads) - middles[strata, bins]).clip(-2, 2)
+
+    @cached_property
+    def junk(self) -> Singles:
+        """By stratum and bin, the log-likelihood ratio of signal that says nothing."""
+        if_junk = np.diff(noise_below(self.edges - _JUNK_MEAN), prepend=0, append=1)
+        if_plain = np.diff(self.below, prepend=0, append=1)
+        return np.log((if_junk + 1e-3) / (if_plain + 1e-3)).astype(np.float32)
 
     @cached_property
     def slopes(self) -> Floats:
@@ -217,7 +268,7 @@ class Null:
             binned.strata,
             binned.control,
             error_weights(0, self.spread, self.freedom),
-            self.effect_weights()[binned.strata],
+            self.artefact_effects[binned.strata],
             self.artefacts if self.control_fractions is None else self.control_fractions,
         )
         if self.control_fractions is not None:
@@ -261,25 +312,6 @@ class Null:
         steps = (ERRORS[1] - ERRORS[0]) * np.arange(1 - count, count)
         weights = error_weights(shift, np.hypot(self.run_spread, extra), self.freedom, steps)
         return by_step @ weights.T.astype(np.float32)
-
-
-def site_artefacts(usual: Floats, position: Position) -> Floats:
-    """For each site, the prior of the artefact fraction.
-
-    A control with an artefact at a site shows that the sample is as likely as not to have it too.
-    """
-    if position.control_artefacts is None:
-        return usual[None]
-    return (usual + position.control_artefacts) / 2
-
-
-def apparent_fractions(usual: Floats) -> Floats:
-    """By artefact, true fraction and apparent fraction, the probability of the last.
-
-    Modified reads can look unmodified too, as often as the reverse.
-    """
-    lowered = onto_fractions((1 - FRACTIONS[:, None]) * FRACTIONS)
-    return np.tensordot(usual, lowered, 1) @ _RAISED
 
 
 def expected_counts(by_fraction: np.ndarray, weights: np.ndarray, prior: Floats) -> Floats:
@@ -338,7 +370,7 @@ def _ideal_decoys(llr: Singles, count: int) -> Floats:
 
 def unmodified_likelihoods(null: Null, strata: Integers, full: Singles) -> Singles:
     """From `likelihoods` to those by site, artefact fraction and position error."""
-    effects = null.effect_weights().astype(np.float32)[strata]
+    effects = null.artefact_effects.astype(np.float32)[strata]
     return (effects[:, None] @ full.reshape(len(full), len(EFFECTS), -1)).reshape(
         -1, *full.shape[2:]
     )
@@ -373,7 +405,7 @@ def _fit_run_spread(null: Null, decoys: Sites) -> Null:
     summed = unmodified_likelihoods(
         null, binned.strata, likelihoods(null.bins, binned.strata, binned.counts)
     )
-    by_error = (site_artefacts(null.artefacts, position)[:, None] @ summed)[:, 0]
+    by_error = (position.artefacts(null.artefacts)[:, None] @ summed)[:, 0]
     by_site = replace(null, run_spread=0).unmodified_fit(position, by_error, 0 * _SPREADS, _SPREADS)
     fit = binned.weights @ np.log(by_site)
     fit -= 2 * np.log(_SPREADS / Null.run_spread) ** 2

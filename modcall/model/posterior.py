@@ -9,7 +9,7 @@ from scipy.special import logit
 from modcall.kernels import Integers, Singles
 from modcall.model.groups import FLAT, FOUND, Group
 from modcall.model.likelihood import FRACTIONS, marginalise
-from modcall.model.null import Binned, Floats, Null, apparent_fractions, site_artefacts
+from modcall.model.null import Binned, Floats, Null
 
 STATUSES = ("modified", "unmodified", "undetermined", "variant")
 MODIFIED, UNMODIFIED, UNDETERMINED, VARIANT = range(len(STATUSES))
@@ -20,6 +20,7 @@ TELLING = 0.25
 """A site is `unmodified`, or a sample shows no evidence, only if this fraction is ruled out."""
 _EXCEPTIONS = 0.1
 """The weight of a flat prior in the interval, which must also hold at a site unlike its group."""
+ANY_FRACTION = 0.7 * FLAT + 0.3 * (FRACTIONS == 1)
 _LEAST_PROBABILITY = 1e-6
 
 
@@ -39,12 +40,12 @@ def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> 
     position = null.position(binned)
     if group is None:
         errors = null.sample_errors(position, np.zeros(1), np.zeros(1))[:, 0]
-        effects, usual = null.effect_weights(), null.artefacts
+        effects, extra = null.effect_weights(), 0 * FRACTIONS
     else:
         errors = null.sample_errors(
             position, group.shifts, group.extra_spreads, group.error_weights
         )[:, 0]
-        effects, usual = group.effects, group.artefacts
+        effects, extra = group.effects, group.artefacts
     # A read's state is open only where some reads are modified, so that prior serves its ratio.
     found = marginalise(
         null.bins,
@@ -54,14 +55,20 @@ def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> 
         effects[binned.strata],
         FLAT + (FRACTIONS == 0) / 4,
     )
-    artefacts, apparent = site_artefacts(usual, position), apparent_fractions(usual)
+    artefacts, apparent = (
+        position.artefacts(null.artefacts) * (1 - extra.sum()) + extra,
+        null.apparent,
+    )
     if len(artefacts) == 1:
         by_fraction = found.by_fraction @ np.tensordot(artefacts[0], apparent, 1).T
     else:
         by_artefact = np.tensordot(found.by_fraction, apparent, (1, 2))
         by_fraction = np.einsum("saf,sa->sf", by_artefact, artefacts)
     # An artefact looks like the modification, and the reverse, so it bounds a read's ratio.
-    up, down = (artefacts @ FRACTIONS)[:, None].astype(np.float32), np.float32(usual @ FRACTIONS)
+    up, down = (
+        (artefacts @ FRACTIONS)[:, None].astype(np.float32),
+        np.float32(null.artefacts @ FRACTIONS),
+    )
     ratio = np.exp(found.llr)
     llr = np.log(((1 - down) * ratio + down) / (1 - up + up * ratio))
     return SiteLikelihoods(by_fraction + 1e-100, llr, position.mean_error(len(llr)))
@@ -76,22 +83,30 @@ class Posterior(NamedTuple):
     """The same, under a prior by which the site may also be an exception to its group."""
     presence: Floats
     """For each site, the probability that its group holds the modification."""
+    on_any_read: Floats
+    """Given that, the probability that any of the site's own reads is modified."""
 
     def take(self, sites: Integers) -> "Posterior":
         return Posterior(*(array[sites] for array in self))
 
 
 def site_posterior(
-    by_fraction: Floats, group: Group, prevalence: Floats, presence: Floats
+    by_fraction: Floats, reads: Singles, group: Group, prevalence: Floats, presence: Floats
 ) -> Posterior:
     """`prevalence` and `presence` are those of each site's contig."""
     prior = prevalence[:, None] * group.distribution
     prior[:, 0] = 1 - prevalence
     plain, robust = (
         by_fraction * prior,
-        by_fraction * ((1 - _EXCEPTIONS) * prior + _EXCEPTIONS * FLAT),
+        by_fraction * ((1 - _EXCEPTIONS) * prior + _EXCEPTIONS * ANY_FRACTION),
     )
-    return Posterior(*(one / one.sum(axis=1, keepdims=True) for one in (plain, robust)), presence)
+    on_none = (
+        by_fraction[:, 0]
+        * np.sum(prior * (1 - FRACTIONS) ** reads[:, None], axis=1)
+        / plain.sum(axis=1)
+    )
+    plain, robust = (one / one.sum(axis=1, keepdims=True) for one in (plain, robust))
+    return Posterior(plain, robust, presence, (1 - on_none).clip(0, 1 - plain[:, 0]))
 
 
 def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
@@ -117,12 +132,12 @@ ESTIMATE = np.dtype(
 
 def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
     """Each site's status, fraction and 95% interval, which agree by construction."""
-    present, robust, presence = posterior
+    present, robust, presence, on_any_read = posterior
     found = np.empty(len(present), ESTIMATE)
     found["mean"] = mean = present @ FRACTIONS
     found["variance"] = (present @ FRACTIONS**2 - mean**2).clip(0)
     some = present[:, 1:].sum(axis=1)
-    is_modified = (presence >= FOUND) & (presence * some >= SURE)
+    is_modified = (presence >= FOUND) & (presence * on_any_read >= SURE)
     # A modified site's estimates are those given that it is modified.
     is_kept = ~is_modified[:, None] | (FRACTIONS > 0)
     (low, high), (robust_low, robust_high) = (_interval(one * is_kept) for one in (present, robust))

@@ -88,11 +88,12 @@ def make_cells(
         )
         unsettled = np.sqrt((own["variance"] / reads / spread.clip(1e-9)).clip(0, 1))
         modified = own["modified"] / reads
-        if chain and not one.is_found:
-            # Tracts alone showed the modification, so the number of them sets the precision.
-            factor = np.exp(1.96 / np.sqrt(max(chain.reads, 1)))
-            rate = np.tile(chain.rate * np.array([1, 1 / factor, factor]), (len(rows), 1))
-            modified, presence, unsettled = chain.rate * one.identity.share[mod, 0], presence**0, 1
+        if chain and one.tracts:
+            # Tracts alone showed the modification, so their number sets the precision.
+            factor = np.exp(1.96 / np.sqrt(max(one.tracts.reads, 1)))
+            total = np.sum(own["modified"] * presence * one.identity.presence[mod])
+            modified = modified * chain.rate * reads[mod == 0].sum() / total
+            rate, unsettled = np.outer(modified, [1, 1 / factor, factor]), 1
         rate, presence = rate * one.identity.share[mod], presence * one.identity.presence[mod]
         below, above = (unsettled * abs(rate[:, end] - rate[:, 0]) for end in (1, 2))
         cells["motif"][rows], cells["is_found"][rows] = one.motif, presence >= FOUND

@@ -14,8 +14,11 @@ from modcall.kernels import Indices, Integers, Singles, lean_kernel
 from modcall.model.null import Floats
 from modcall.simd import WIDTH, fill, load, store, total
 
-_STEPS = np.array([1.2, 2.5, 4, 5.2, 6.4, 7.6, 9])
-OFFSETS = np.concatenate([[0, 11], _STEPS, -_STEPS])
+_STEPS = np.array([1.2, 2.5, 4, 5.4, 6.6, 8, 10])
+OFFSETS = np.concatenate([[0, 0], _STEPS, -_STEPS])
+_PLAIN, _JUNK = 0, 1
+"""The two states without an offset. In the second, the signal is misaligned or too poor to say
+anything, and all ratios are near 0. That would otherwise pass for a half-modified stretch."""
 STRETCH = 2000.0
 """The mean number of bases between changes of state."""
 _INDEPENDENT = 5.0
@@ -25,6 +28,7 @@ _LEAST_RATE = 1e-3
 _EM_STEPS = 12
 _LEAST_SHIFT = 0.6
 """A stretch whose mean latent score is raised by less than this may only be noisy."""
+_SITE_EVIDENCE = 3.0
 _READ_EVIDENCE, _NEEDED_EVIDENCE = 10.0, 15.0
 """The most log-likelihood that one read adds to the case for tracts, and what that case needs."""
 
@@ -42,52 +46,61 @@ class Molecules(NamedTuple):
     positions: Integers
     bounds: Integers
     """Read i has the rows `bounds[i]` to `bounds[i + 1]`, at least one."""
+    junk: Singles
+    """The log-likelihood ratio of the signal saying nothing, against the base being unmodified."""
 
     @classmethod
     def join(cls, parts: list["Molecules"]) -> "Molecules":
-        llr, log_odds, positions, bounds = zip(*parts, strict=True)
+        llr, log_odds, positions, bounds, junk = zip(*parts, strict=True)
         counts = np.concatenate([[0], *map(np.diff, bounds)])
         return cls(
             np.concatenate(llr),
             np.concatenate(log_odds),
             np.concatenate(positions),
             counts.cumsum(),
+            np.concatenate(junk),
         )
 
 
 class Chain(NamedTuple):
     weights: Floats
     """How common each state is."""
-    is_real: NDArray[np.bool_]
-    """False for a state that stands for noise, and so modifies nothing."""
     rate: float
     """The modified fraction of the read-sites that it was fitted on."""
     reads: int
-    """How many of those reads hold a tract."""
+    """How many of those reads gain from it, such as by holding a tract."""
 
 
-def fit_chain(molecules: Molecules, effect: float, is_found: bool) -> Chain | None:
+def fit_chain(molecules: Molecules, effect: float = 0.0, is_found: bool = True) -> Chain | None:
     """None if the modification does not cluster along reads.
 
     In a group that its sites did not show to be modified, tracts must make the case alone. Then
-    only the states count whose rate moves the signal beyond what a noisy read does.
+    only the states count whose rate moves the signal further than a noisy read does.
     """
-    typical = logit(expit(molecules.log_odds).mean(dtype=float).clip(_LEAST_RATE, 1 - _LEAST_RATE))
-    is_real = is_found | (expit(typical + OFFSETS) * effect >= _LEAST_SHIFT)
-    plain = OFFSETS == 0 if is_found else ~is_real
+    is_plain = OFFSETS == 0
+    if not is_found:
+        floor = np.float32(logit(_LEAST_RATE))
+        molecules = molecules._replace(
+            log_odds=np.full_like(molecules.llr, floor), llr=molecules.llr.clip(max=_SITE_EVIDENCE)
+        )
+        is_plain = expit(floor + OFFSETS) * effect < _LEAST_SHIFT
     weights, fits = _fit_weights(molecules, np.ones(WIDTH, bool))
-    gains = fits - _fit_weights(molecules, plain)[1]
-    if gains.clip(max=_READ_EVIDENCE).sum() < _NEEDED_EVIDENCE:
+    gains = fits - _fit_weights(molecules, is_plain)[1]
+    if (
+        gains.clip(max=_READ_EVIDENCE)
+        if is_found
+        else (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE)
+    ).sum() < _NEEDED_EVIDENCE:
         return None
-    chain = Chain(weights, is_real, 0.0, int((gains > 3).sum()))
-    return chain._replace(rate=float(probabilities(molecules, chain).mean(dtype=float)))
+    rate = _smooth(molecules, weights)[0].mean(dtype=float)
+    return Chain(weights, float(rate), int((gains > 3).sum()))
 
 
 def _fit_weights(molecules: Molecules, is_used: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """Expectation-maximisation over the states in use. Also gives each read's log-likelihood."""
-    weights = is_used * np.where(OFFSETS, 1.0, WIDTH) + 1e-9
-    for _ in range(_EM_STEPS if is_used.sum() > 1 else 1):
-        _, occupancy, fits = _smooth(molecules, weights / weights.sum(), is_used)
+    weights = is_used * np.where(np.arange(WIDTH) == _PLAIN, WIDTH, 1.0) + 1e-9
+    for _ in range(_EM_STEPS):
+        _, occupancy, fits = _smooth(molecules, weights / weights.sum())
         weights = is_used * (occupancy + 1e-4 * occupancy.sum()) + 1e-9
     return weights / weights.sum(), fits
 
@@ -96,28 +109,31 @@ def probabilities(molecules: Molecules, chain: Chain | None) -> Singles:
     """The posterior probability that each read-site is modified."""
     if chain is None:
         return expit(molecules.llr + molecules.log_odds)
-    return _smooth(molecules, chain.weights, chain.is_real)[0]
+    return _smooth(molecules, chain.weights)[0]
 
 
-def _smooth(
-    molecules: Molecules, weights: Floats, is_real: NDArray[np.bool_]
-) -> tuple[Singles, Floats, Floats]:
+def _smooth(molecules: Molecules, weights: Floats) -> tuple[Singles, Floats, Floats]:
     """Each read-site's probability, the summed posterior of each state, and each read's fit."""
-    llr, log_odds, positions, bounds = molecules
+    llr, log_odds, positions, bounds, junk = molecules
     gaps = abs(np.diff(positions, append=0)).astype(np.float32)
     gaps[bounds[1:] - 1] = 1e9
-    nearest = np.minimum(gaps, np.roll(gaps, 1))
-    # The weight of a site in the chain; its own probability has all of its evidence.
-    passed_on = np.exp(
-        llr * np.minimum((nearest + np.minimum(gaps, _INDEPENDENT)) / (2 * _INDEPENDENT), 1)
+    # A site passes on part of its evidence to the chain; its own probability has all of it.
+    passed_on = (
+        np.minimum(gaps, _INDEPENDENT) + np.roll(np.minimum(gaps, _INDEPENDENT), 1)
+    ) / np.float32(2 * _INDEPENDENT)
+    columns = (
+        llr,
+        passed_on * llr,
+        log_odds,
+        -np.log1p(np.float32(STRETCH) / (gaps + np.float32(1e-3))),
+        passed_on * junk,
+        junk,
     )
-    rows = np.stack(
-        [np.exp(llr), passed_on, np.exp(log_odds), gaps / (gaps + np.float32(STRETCH))],
-        axis=1,
-        dtype=np.float32,
-    )
+    rows = np.exp(np.stack(columns, axis=1, dtype=np.float32))
     # The state without an offset keeps the site's own odds, however certain they are.
-    states = np.array([weights, np.exp(OFFSETS), is_real & (OFFSETS != 0)], np.float32)
+    states = np.array(
+        [weights, np.exp(OFFSETS), OFFSETS != 0, np.arange(WIDTH) == _JUNK], np.float32
+    )
     forward = np.empty(WIDTH * int(np.diff(bounds).max(initial=1)), np.float32)
     found, scales = np.empty((2, len(llr)), np.float32)
     occupancy = np.zeros((len(bounds) - 1, WIDTH), np.float32)
@@ -137,7 +153,8 @@ def _forward_backward(
     occupancy: Singles,
 ) -> None:
     """The states fill one vector. At a change of state, the next one is drawn afresh."""
-    usual, factors, is_real = load(states, 0), load(states, WIDTH), load(states, 2 * WIDTH)
+    usual, factors = load(states, 0), load(states, WIDTH)
+    has_offset, is_junk = load(states, 2 * WIDTH), load(states, 3 * WIDTH)
     for read in range(len(bounds) - 1):
         start, end, occupied = bounds[read], bounds[read + 1], fill(0)
         for is_backward in range(2):
@@ -150,14 +167,19 @@ def _forward_backward(
                 )
                 local = local / (1 + local)
                 fit = 1 + local * (passed_on - 1)
+                fit += is_junk * (rows[i, 4] - fit)
                 if is_backward:
                     others = belief * load(forward, (i - start) * WIDTH) / usual
                     both = others * fit
                     occupied += both * (1 / total(both))
                     own = odds / (1 + odds)
-                    true = own + is_real * (local - own)
-                    modified = total(others * true) * ratio
-                    found[i] = modified / (modified + total(others * (1 - true)) + 1e-30)
+                    true = own + has_offset * (local - own)
+                    junk = others * is_junk * rows[i, 5]
+                    others = others * (1 - is_junk)
+                    modified = total(others * true * ratio + junk * own)
+                    found[i] = modified / (
+                        modified + total(others * (1 - true) + junk * (1 - own)) + 1e-30
+                    )
                     moved = rows[max(i - 1, start), 3]
                 else:
                     store(forward, step * WIDTH, belief)
