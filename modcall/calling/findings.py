@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.calling.modelling import Chains, Models
+from modcall.calling.modelling import Models
 from modcall.calling.plan import Plan
 from modcall.calling.sites import TOTALS
 from modcall.chemistry.bases import BASES
@@ -23,15 +23,14 @@ ALL, LISTED = ".", "listed"
 """In place of a motif or contig: all of them, and the listed sites that match no motif."""
 
 
-def gather_cells(
-    plan: Plan, models: Models, chains: Chains, windows: Sequence[Shard]
-) -> NDArray[np.void]:
+def gather_cells(plan: Plan, models: Models, shards: Sequence[Shard]) -> NDArray[np.void]:
     """Of all bases, with the modifications numbered as in the plan. A competing one that was not
     asked for is kept only if it was found."""
     parts = [np.zeros(0, CELL)]
     for base, model in models.items():
-        totals = np.concatenate([window.array(f"{TOTALS}{base}", TOTAL) for window in windows])
-        cells = make_cells(model, [chains.get((base, n)) for n in range(len(model.groups))], totals)
+        cells = make_cells(
+            model, np.concatenate([shard.array(f"{TOTALS}{base}", TOTAL) for shard in shards])
+        )
         cells["mod"] = plan.slots[base, cells["mod"]]
         parts.append(cells)
     cells = np.concatenate(parts)

@@ -72,7 +72,7 @@ def finish(
         lambda n: pileup.count_calls(evidence, windows[n], by_site[n], by_read),
         windows,
     )
-    cells = findings.gather_cells(plan, models, chains, by_site)
+    cells = findings.gather_cells(plan, models, [*by_site, *by_read])
     stage.result(folder.GROUPS).write_bytes(fractions := findings.format_fractions(plan, cells))
     files = [
         (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS, b""),

@@ -112,7 +112,7 @@ class Plan:
     def weighed_dtype(self) -> np.dtype:
         """Of what the model makes of a read-site; the fields are those of `Weighed`."""
         numbers = [(name, "<f2") for name in ("llr", "log_odds", "correction", "junk")]
-        return np.dtype([*numbers, ("shares", "<f2", (self.slots.shape[1],))])
+        return np.dtype([*numbers, ("is_variant", "?"), ("shares", "<f2", (self.slots.shape[1],))])
 
 
 def bases_of(evidence: NDArray[Any]) -> NDArray[np.uint16]:

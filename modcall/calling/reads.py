@@ -1,6 +1,6 @@
 """The last pass of `call`: a shard's part of each file that lists reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 from modcall.calling.evidence import BOUNDS, EVIDENCE, NAMES, READS
 from modcall.calling.modelling import WEIGHED, Chains, Models, by_group
 from modcall.calling.plan import CERTAIN, DECIMALS, LLR_DECIMALS, SCORED, Plan, bases_of
+from modcall.calling.sites import TOTALS
 from modcall.calling.tags import finish_records
 from modcall.files import compress
 from modcall.formats.rows import Numbers, Words, format_rows
 from modcall.kernels import Singles
 from modcall.model import tracts
 from modcall.model.competing import flat_posteriors
+from modcall.model.totals import sum_read_sites
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Contents, Shard
 from modcall.stats.thresholds import Verdict, apply_threshold
@@ -48,7 +50,7 @@ def write_reads(plan: Plan, shard: Shard, weighed: Shard, models: Models, chains
     for key, rows, molecules in by_group(models, sites, own, bounds):
         posterior[rows] = tracts.probabilities(molecules, chains.get(key))
     posterior = posterior[:, None] * own["shares"]
-    is_open = own["shares"].any(axis=1, keepdims=True)
+    is_open = ~own["is_variant"][:, None]
     probabilities = _rounded(
         posterior if plan.prior == "learned" else flat_posteriors(llr) * is_open
     )
@@ -84,10 +86,29 @@ def write_reads(plan: Plan, shard: Shard, weighed: Shard, models: Models, chains
         RECORDS: finish_records(plan, shard, sites, bounds, probabilities),
         SEGMENTS: _format_segments(plan, segments, names, contigs, strands),
         SEGMENT_KEYS: plan.coordinates.keys(contig[segments[:, 0]], segments[:, 1], 0),
+        **{
+            f"{TOTALS}{base}": rows
+            for base, rows in _totals(
+                plan, models, sites, contig.repeat(np.diff(bounds)), posterior
+            )
+        },
         VERDICTS: verdicts.astype(np.uint8),
         EVIDENCE: compress(sites.tobytes()) if plan.is_part else b"",
     }
     return {"calls": np.bincount(calls, minlength=3).tolist(), "segments": len(segments)}, contents
+
+
+def _totals(
+    plan: Plan, models: Models, sites: NDArray[Any], contigs: NDArray[np.int32], posterior: Singles
+) -> Iterator[tuple[int, NDArray[np.void]]]:
+    for base, model in models.items():
+        rows = np.flatnonzero(bases_of(sites) == base)
+        yield (
+            base,
+            sum_read_sites(
+                model.numbers(sites)[rows], contigs[rows], posterior[rows, : plan.bases[base]]
+            ),
+        )
 
 
 def _rounded(posterior: Singles) -> NDArray[np.int64]:

@@ -35,6 +35,7 @@ def weigh_sites(
     )
     # A variant's read-sites keep a share of 0: the few reads that did not show it have it too.
     by_row = np.zeros(len(pileup.rows), plan.weighed_dtype)
+    by_row["is_variant"] = pileup.is_variant[pileup.site]
     totals, covered = {f"{TOTALS}{base}": np.zeros(0, TOTAL) for base in plan.bases}, 0
     for base, numbers, rows, sites in pileup.by_base():
         covered += int(np.count_nonzero(sites.control.depth))

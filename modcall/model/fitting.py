@@ -58,7 +58,8 @@ class Weighed(NamedTuple):
     log_odds: Singles
     """Its prior, from the site's other reads and the group."""
     shares: Singles
-    """For each read-site and modification, the part of its probability that is that one's."""
+    """For each read-site and modification, the factor on the probability that the last two give:
+    that the group holds any modification, times this one's share."""
     correction: Singles
     """What the control says that the position's error adds to the engine's ratios."""
     junk: Singles
@@ -84,7 +85,7 @@ class Model:
             one = groups[number]
             effect = float(self.null.effects.mean())
             if not one.is_found and (chain := fit_chain(own, effect, False)):
-                group = one.group.with_tracts(self.null, chain.rate)
+                group = one.group.with_tracts(chain.rate)
                 contigs = Contigs.alike(group, len(one.contigs.presence))
                 groups[number] = one._replace(group=group, contigs=contigs, tracts=chain)
         return replace(self, groups=groups)
@@ -142,17 +143,15 @@ class Model:
         )
         correction = (found.control_error * null.slopes[binned.strata])[of_row]
         junk = null.junk[binned.strata[of_row], binned.bins]
+        shares = posterior.presence[of_row, None].astype(np.float32)
         if len(null.shares) == 1:
             estimates = estimate_sites(posterior)[binned.of_site, None]
-            return Weighed(
-                estimates, llr, log_odds, np.ones((len(llr), 1), np.float32), correction, junk
+        else:
+            each, own = divide(
+                posterior.take(binned.of_site), sites.sample, expit(llr + log_odds), one.identity
             )
-        each, shares = divide(
-            posterior.take(binned.of_site), sites.sample, expit(llr + log_odds), one.identity
-        )
-        return Weighed(
-            np.column_stack([*map(estimate_sites, each)]), llr, log_odds, shares, correction, junk
-        )
+            estimates, shares = np.column_stack([*map(estimate_sites, each)]), shares * own
+        return Weighed(estimates, llr, log_odds, shares, correction, junk)
 
     def _split(self, sites: Sites) -> Iterator[tuple[int, NDArray[np.bool_], Sites]]:
         sites = sites.without_control() if self.control_is_modified else sites

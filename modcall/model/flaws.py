@@ -21,7 +21,7 @@ _SHARED_ERROR = 0.25
 """The mean size of the shift that a whole motif shares, in SDs of the position errors."""
 _LEARNED_ERROR = 0.25
 """The part of the position errors' variance that a table learns from any number of contexts."""
-_HARMLESS_SHIFT = (0.18, 0.42)
+_HARMLESS_SHIFT = (0.28, 0.42)
 """Artefacts that move a site's mean latent score by less than about this may be everywhere: with a
 table that is certain, and with one that is all uncertainty."""
 _UNSEEN_ARTEFACTS = 5e-4

@@ -6,6 +6,7 @@ sites share. Those errors are summed out, so a shift counts only as far as they 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit, logit, logsumexp
@@ -28,9 +29,9 @@ from modcall.model.null import (
 )
 from modcall.model.sites import Sites, lottery
 
-PRESENT = 0.1
+PRESENT = 0.05
 """The prior probability that a group holds a modification."""
-FOUND = 0.95
+FOUND = 0.9
 """The posterior probability from which it is reported."""
 MOST_SITES = 2000
 """However large a group is, its likelihood counts for fewer sites than this; see `MOST_READS`."""
@@ -66,6 +67,9 @@ PREVALENCE_PRIOR = FINE_PREVALENCES**0.25 * (1 - FINE_PREVALENCES) ** 0.3
 """A beta distribution that gives a few sites in a thousand about as much weight as nearly all."""
 PREVALENCE_PRIOR *= 0.85 / PREVALENCE_PRIOR.sum()
 PREVALENCE_PRIOR[-1] += 0.15
+_RATES = np.outer(DISTRIBUTIONS @ FRACTIONS, FINE_PREVALENCES)
+_TRACT_RATE_ERROR = 0.3
+"""The SD of the log of a rate that was measured on tracts alone."""
 
 
 def refine(curves: np.ndarray) -> np.ndarray:
@@ -84,35 +88,50 @@ class Group:
     """The posterior of a group. All but `presence` is given that it holds the modification."""
 
     presence: float
-    prevalence: float
-    distribution: Floats
-    """Of the fractions at modified sites, over `FRACTIONS`."""
-    rate: tuple[float, float, float]
-    """The modified fraction of its read-sites: the mean, and the ends of a 95% interval."""
-    effects: Floats
-    """By stratum, over `EFFECTS`."""
-    shifts: Floats
-    """With `extra_spreads` and `error_weights`: the errors that its sites may share."""
-    extra_spreads: Floats
-    error_weights: Floats
-    artefacts: Floats
-    """The artefacts that its sites have beyond the decoys', as in `Flaws`."""
+    posterior: Singles
+    """By strength, flaw, distribution and prevalence."""
+    flaws: Flaws
+    effects_by_strength: Floats
 
     @property
     def is_found(self) -> bool:
         return self.presence >= FOUND
 
-    def with_tracts(self, null: Null, rate: float) -> "Group":
-        """The group once tracts have shown it to have this rate, spread thinly over its sites."""
-        means = DISTRIBUTIONS[:-1] @ FRACTIONS
-        number = min(int(means.searchsorted(rate)), len(means) - 1)
+    @cached_property
+    def _by_fraction(self) -> Floats:
+        return self.posterior.sum(axis=(0, 1), dtype=float)
+
+    @cached_property
+    def prevalence(self) -> float:
+        return float(np.sum(self._by_fraction @ FINE_PREVALENCES))
+
+    @cached_property
+    def distribution(self) -> Floats:
+        """Of the fractions at modified sites, over `FRACTIONS`."""
+        return self._by_fraction @ FINE_PREVALENCES @ DISTRIBUTIONS / self.prevalence
+
+    @cached_property
+    def rate(self) -> tuple[float, float, float]:
+        """The modified fraction of its read-sites: the mean, and the ends of a 95% interval."""
+        return summarise(_RATES.ravel(), self._by_fraction.ravel())
+
+    @cached_property
+    def effects(self) -> Floats:
+        """By stratum, the prior of a site's effect."""
+        return np.tensordot(
+            self.posterior.sum(axis=(1, 2, 3), dtype=float), self.effects_by_strength, 1
+        )
+
+    @cached_property
+    def flaw_weights(self) -> Floats:
+        return self.posterior.sum(axis=(0, 2, 3), dtype=float)
+
+    def with_tracts(self, rate: float) -> "Group":
+        """The group once tracts along its reads have shown it to have about this rate."""
+        likelihood = np.exp(-0.5 * (np.log(_RATES / rate) / _TRACT_RATE_ERROR) ** 2)
+        posterior = (self.posterior + 1e-30) * likelihood
         return replace(
-            self,
-            presence=1.0,
-            prevalence=min(rate / means[number], PREVALENCES[-1]),
-            distribution=DISTRIBUTIONS[number],
-            rate=(rate, rate, rate),
-            effects=null.effect_weights(),
+            self, presence=1.0, posterior=(posterior / posterior.sum()).astype(np.float32)
         )
 
 
@@ -147,26 +166,14 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     mimicked = np.sum(posterior.sum(axis=1) * np.exp(-FINE_PREVALENCES / leeway[..., None]))
     evidence = -np.logaddexp(-evidence, np.log(mimicked + 1e-300))
 
-    joint, by_flaw = posterior.sum(axis=(0, 1)), posterior.sum(axis=(0, 2, 3))
-    rate = summarise(np.outer(DISTRIBUTIONS @ FRACTIONS, FINE_PREVALENCES).ravel(), joint.ravel())
-    effects = np.tensordot(posterior.sum(axis=(1, 2, 3)), null.effect_weights(_STRENGTHS), 1)
-    log_odds = evidence + logit(PRESENT)
+    presence = expit(evidence + logit(PRESENT))
+    group = Group(presence, posterior.astype(np.float32), flaws, null.effect_weights(_STRENGTHS))
     if search:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
-        shift = rate[0] * np.mean(effects @ EFFECTS) + by_flaw @ flaws.shifts
-        log_odds = min(evidence, -shift_prior.log_density(shift)) - search
-    modified_sites = joint @ FINE_PREVALENCES
-    return Group(
-        presence=float(expit(log_odds)),
-        prevalence=float(modified_sites.sum()),
-        distribution=modified_sites @ DISTRIBUTIONS / modified_sites.sum(),
-        rate=rate,
-        effects=effects,
-        shifts=flaws.shifts,
-        extra_spreads=flaws.extra_spreads,
-        error_weights=by_flaw,
-        artefacts=by_flaw @ flaws.artefacts,
-    )
+        shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
+        presence = expit(min(evidence, -shift_prior.log_density(shift)) - search)
+    # What falls short of a finding is more often a flaw than the prior allows, so it is not used.
+    return replace(group, presence=float(presence if presence >= FOUND else min(presence, PRESENT)))
 
 
 def summarise(values: Floats, weights: Floats) -> tuple[float, float, float]:

@@ -43,9 +43,9 @@ def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> 
         effects, extra = null.effect_weights(), 0 * FRACTIONS
     else:
         errors = null.sample_errors(
-            position, group.shifts, group.extra_spreads, group.error_weights
+            position, group.flaws.shifts, group.flaws.extra_spreads, group.flaw_weights
         )[:, 0]
-        effects, extra = group.effects, group.artefacts
+        effects, extra = group.effects, group.flaw_weights @ group.flaws.artefacts
     # A read's state is open only where some reads are modified, so that prior serves its ratio.
     found = marginalise(
         null.bins,
@@ -110,10 +110,11 @@ def site_posterior(
 
 
 def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
-    """That a read at each of these sites is modified, given only the site's other reads."""
+    """That a read at each of these sites is modified, if its group holds the modification and given
+    only the site's other reads."""
     ratio, weights = np.exp(llr.astype(float))[:, None], posterior.if_present[sites]
     others = weights / (1 + FRACTIONS * (ratio - 1))
-    probability = posterior.presence[sites] * (others @ FRACTIONS) / others.sum(axis=1)
+    probability = (others @ FRACTIONS) / others.sum(axis=1)
     return logit(probability.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)).astype(np.float32)
 
 

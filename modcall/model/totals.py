@@ -1,28 +1,29 @@
 """The modified fraction of many sites together: of a motif, a contig or a whole sample."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.kernels import Integers
+from modcall.kernels import Integers, Singles
 from modcall.model.fitting import Model
 from modcall.model.groups import FOUND
-from modcall.model.likelihood import FRACTIONS
+from modcall.model.likelihood import EFFECTS, FRACTIONS
 from modcall.model.posterior import TELLING
 from modcall.model.sites import Sites
-from modcall.model.tracts import Chain
 
 VERDICTS = ("found", "no evidence", "cannot tell")
 
-_SUMS = ("sites", "reads", "modified", "variance", "squares")
+_CONFOUNDING = 0.5
+"""A fraction trades off against the size of the effect. It is known to no better than this, over
+the square of the effect."""
+_SUMS = ("sites", "reads", "modified", "variance", "squares", "probability")
 TOTAL = np.dtype(
     [("group", "i4"), ("contig", "i4"), ("mod", "i4"), *((name, "f8") for name in _SUMS)]
 )
 """Sums over a group's sites on one contig, for one of the base's modifications. `modified` and
 `variance` are the posterior means and variances times the depths, and `squares` is the variances
-times the depths squared."""
+times the depths squared. `probability` is that of the read-sites."""
 
 CELL = np.dtype(
     [
@@ -51,12 +52,27 @@ class Fractions(NamedTuple):
 def sum_sites(
     groups: NDArray[np.int16], sites: Sites, estimates: NDArray[np.void]
 ) -> NDArray[np.void]:
-    rows, depth = np.empty(estimates.shape, TOTAL), sites.sample.depth[:, None]
+    rows, depth = np.zeros(estimates.shape, TOTAL), sites.sample.depth[:, None]
     rows["group"], rows["contig"] = groups[:, None], sites.about["contig"][:, None]
     rows["mod"], rows["sites"], rows["reads"] = np.arange(rows.shape[1]), 1, depth
     rows["modified"], rows["variance"] = depth * estimates["mean"], depth * estimates["variance"]
     rows["squares"] = depth * rows["variance"]
     return _add_up(rows.ravel())
+
+
+def sum_read_sites(
+    groups: NDArray[np.int16], contigs: Integers, probability: Singles
+) -> NDArray[np.void]:
+    """`probability` has a row for each read-site, and a column for each modification."""
+    cells, number = np.unique(contigs.astype(np.int64) << 16 | groups, return_inverse=True)
+    rows = np.zeros((len(cells), probability.shape[1]), TOTAL)
+    rows["contig"], rows["group"], rows["mod"] = (
+        cells[:, None] >> 16,
+        cells[:, None] & 0xFFFF,
+        np.arange(rows.shape[1]),
+    )
+    rows["probability"] = np.transpose([np.bincount(number, column) for column in probability.T])
+    return rows.ravel()
 
 
 def _add_up(rows: NDArray[np.void]) -> NDArray[np.void]:
@@ -68,39 +84,37 @@ def _add_up(rows: NDArray[np.void]) -> NDArray[np.void]:
     return sums
 
 
-def make_cells(
-    model: Model, chains: Sequence[Chain | None], totals: NDArray[np.void]
-) -> NDArray[np.void]:
-    """From the rows of `sum_sites` for all windows, and each group's chain."""
+def make_cells(model: Model, totals: NDArray[np.void]) -> NDArray[np.void]:
+    """From all the rows that `sum_sites` and `sum_read_sites` gave."""
     totals = _add_up(totals)
+    totals = totals[totals["reads"] > 0]
     cells = np.zeros(len(totals), CELL)
-    for name in ("group", "contig", "mod", "sites", "reads"):
+    for name in ("group", "contig", "mod", "sites", "reads", "squares"):
         cells[name] = totals[name]
-    for number, (one, chain) in enumerate(zip(model.groups, chains, strict=True)):
+    cells["modified"] = totals["probability"]
+    for number, one in enumerate(model.groups):
         rows = np.flatnonzero(totals["group"] == number)
         own = totals[rows]
         contig, mod, reads = own["contig"], own["mod"], own["reads"]
-        rate, presence = one.contigs.rate[contig], one.contigs.presence[contig]
+        rate, estimate = one.contigs.rate[contig], own["probability"] / reads
+        is_found = one.contigs.presence[contig] * one.identity.presence[mod] >= FOUND
         # The less the sites' own reads settle, the more the group's uncertainty is theirs too.
         spread = (
             one.contigs.prevalence[contig] * (one.group.distribution @ FRACTIONS**2)
             - rate[:, 0] ** 2
         )
         unsettled = np.sqrt((own["variance"] / reads / spread.clip(1e-9)).clip(0, 1))
-        modified = own["modified"] / reads
-        if chain and one.tracts:
-            # Tracts alone showed the modification, so their number sets the precision.
-            factor = np.exp(1.96 / np.sqrt(max(one.tracts.reads, 1)))
-            total = np.sum(own["modified"] * presence * one.identity.presence[mod])
-            modified = modified * chain.rate * reads[mod == 0].sum() / total
-            rate, unsettled = np.outer(modified, [1, 1 / factor, factor]), 1
-        rate, presence = rate * one.identity.share[mod], presence * one.identity.presence[mod]
-        below, above = (unsettled * abs(rate[:, end] - rate[:, 0]) for end in (1, 2))
-        cells["motif"][rows], cells["is_found"][rows] = one.motif, presence >= FOUND
-        cells["modified"][rows] = reads * presence * modified
-        cells["below"][rows] = reads * presence * np.where(presence >= FOUND, below, modified)
-        cells["above"][rows] = reads * (above + (1 - presence) * modified)
-        cells["squares"][rows] = own["squares"]
+        rate = rate * one.identity.share[mod]
+        if_present = np.where(is_found, estimate, own["modified"] / reads)
+        least = (
+            _CONFOUNDING / np.mean(one.group.effects @ EFFECTS) ** 2 * np.minimum(3 * if_present, 1)
+        )
+        below, above = (np.hypot(unsettled * (rate[:, end] - rate[:, 0]), least) for end in (1, 2))
+        cells["motif"][rows], cells["is_found"][rows] = one.motif, is_found
+        cells["below"][rows] = reads * np.where(
+            is_found, np.minimum(below, 0.8 * estimate), estimate
+        )
+        cells["above"][rows] = reads * (np.minimum(if_present + above, 1) - estimate).clip(0)
     return cells
 
 
