@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from modcall.alignment.job import EVENTS, FOOTER, SUMMARY, SUMMARY_HEADER, AlignJob
 from modcall.chemistry.pores import Chemistry
+from modcall.engines.adaptation import adapt
 from modcall.engines.native import NativeEngine
 from modcall.engines.results import SignalAlignment
 from modcall.errors import ModcallError, ReadSkipped, UsageError
@@ -129,9 +130,11 @@ def _prepare(
     table = canonical_table(reads.chemistry)
     if has_sites or model is not None:
         table = starting_table(reads.chemistry, several(mods), model, False)
-    engine = NativeEngine.for_events(table)
+    targets = reads.targets(table.modifications if has_sites else ())
+    with adapt([reads], targets).applied():
+        engine = NativeEngine.for_events(table)
     engine.prepare()
-    return engine, reads.targets(table.modifications if has_sites else ())
+    return engine, targets
 
 
 def _shown(chemistry: Chemistry, five_mers: bool) -> range:

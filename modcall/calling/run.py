@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from modcall.calling.plan import Plan, Prior
 from modcall.calling.record import describe_tables
 from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
 from modcall.calling.tables import HeldOutEngine, choose_tables
+from modcall.engines.adaptation import Adaptation, adapt
 from modcall.engines.base import Engine
 from modcall.engines.native import NativeEngine
 from modcall.errors import UsageError
@@ -25,7 +27,7 @@ from modcall.pipeline.record import describe_inputs
 from modcall.pipeline.runner import BATCH_BASES, account
 from modcall.pipeline.stage import staged_folder
 from modcall.pipeline.summary import Summary
-from modcall.predict.choice import Model, model_files
+from modcall.predict.choice import Model, model_files, starting_table
 from modcall.reads.inputs import PathName, optional_path, several
 from modcall.tables.table import KmerTable
 
@@ -73,12 +75,22 @@ def call(
         files = [*files, *map(Path, filter(None, found))]
     staging = partial(staged_folder, optional_path(output), "calls", folder.NAMES, force=force)
     options = mods, model, de_novo, learn, prior, engine, threshold, seed
-    with sources.open(
-        staging, "call", options, files=files, threads=threads, strict=strict
-    ) as experiment:
+    with (
+        sources.open(
+            staging, "call", options, files=files, threads=threads, strict=strict
+        ) as experiment,
+        ExitStack() as adapted,
+    ):
         stage, pooled, control = experiment.stage, experiment.pooled, experiment.control
         members, stages = experiment.samples, experiment.stages()
         mixed = [[] if group_by else mixed_samples(member.reads) for member in members]
+        adaptation = Adaptation()
+        if engine == "native":
+            start = starting_table(pooled.chemistry, several(mods), model, de_novo)
+            adaptation = adapt(
+                [*filter(None, (pooled, control))], pooled.targets(start.modifications), seed
+            )
+        adapted.enter_context(adaptation.applied())
         tables = choose_tables(
             pooled,
             control,
@@ -102,6 +114,7 @@ def call(
             "threshold": threshold,
             "prior": prior,
             "min_mapq": pooled.min_mapq.primary,
+            "signal_model": adaptation.describe(),
         }
         if departures := getattr(scorer.main, "departures", None):
             settings["departures"] = departures

@@ -89,6 +89,7 @@ class ReadSet:
         self.threads = threads or available_cores()
         self.strict = strict
         self.damaged: dict[Path, str] = {}
+        self._targets: dict[tuple[Modification, ...], Targets] = {}
         self.skipped: Counter[str] = Counter()
         """By reason, the reads that `iterate` has passed over."""
         self._listed = read_id_list(inputs.read_list) if inputs.read_list else None
@@ -149,7 +150,11 @@ class ReadSet:
     def targets(self, modifications: Sequence[Modification]) -> Targets:
         """The sites and motifs of the inputs. Without modifications, whole reads and no site."""
         sites, motifs = self.inputs.sites or None, self.inputs.motifs
-        return make_targets(modifications, self.reference, sites, motifs, self.alignments.regions)
+        if (key := tuple(modifications)) not in self._targets:
+            self._targets[key] = make_targets(
+                key, self.reference, sites, motifs, self.alignments.regions
+            )
+        return self._targets[key]
 
     def iterate(
         self, targets: Targets, entries: Iterable[Entry] | None = None
