@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from modcall.calling.collecting import Evidence, Pileup
 from modcall.calling.evidence import BOUNDS, DRAW, EVIDENCE
 from modcall.calling.plan import SCORED, bases_of
+from modcall.chemistry.bases import BASES
 from modcall.kernels import Integers
 from modcall.model.contexts import CONTEXTS
 from modcall.model.fitting import Model, fit_model
@@ -60,7 +61,13 @@ def fit_models(evidence: Evidence, processes: int) -> Models:
     models, samples = {}, map_all(draw, windows, processes, "Sampling")
     for base, decoys in evidence.decoys.items():
         if parts := [sample[base] for sample in samples if len(sample.get(base, ()))]:
-            models[base] = fit_model(Sites.join(parts), decoys.sites, decoys.design, contigs)
+            models[base] = fit_model(
+                Sites.join(parts),
+                decoys.sites,
+                decoys.design,
+                contigs,
+                [motif for motif in plan.usual_motifs if motif.base == BASES[base]],
+            )
     if not all(one.is_found for model in models.values() for one in model.groups):
         molecules = _draw_molecules(evidence, models, None, processes)
         models = {base: model.with_tracts(molecules[base]) for base, model in models.items()}

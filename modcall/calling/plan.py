@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import Modification
+from modcall.chemistry.motifs import Motif
+from modcall.chemistry.pores import get_chemistry
 from modcall.formats.bam_pieces import stand_in_header
 from modcall.formats.modbam_tags import is_from_megalodon
 from modcall.formats.modbam_writing import tag_codes
 from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.windows import Coordinates
+from modcall.tables.bundled import measured_motifs
 
 Prior = Literal["learned", "flat"]
 
@@ -39,11 +42,17 @@ class Plan:
     """Of `calls.bam`."""
     is_part: bool
     """A run over only some regions keeps what `merge` needs."""
+    usual_motifs: Sequence[Motif]
+    """Where the modifications are known to occur."""
 
     @classmethod
     def of(cls, run: dict[str, Any], header: pysam.AlignmentHeader) -> Self:
         table, settings = run["table"], run["settings"]
         mods, rivals = ([Modification(**m) for m in table[k]] for k in ("modifications", "rivals"))
+        measured = {
+            mod.smiles: motifs
+            for mod, motifs in measured_motifs(get_chemistry(table["chemistry"])).items()
+        }
         return cls(
             mods,
             rivals,
@@ -52,6 +61,7 @@ class Plan:
             settings["prior"],
             header,
             bool(run["regions"]),
+            [motif for mod in (*mods, *rivals) for motif in measured.get(mod.smiles, ())],
         )
 
     @cached_property

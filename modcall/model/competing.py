@@ -10,14 +10,14 @@ import numpy as np
 from scipy.special import logsumexp
 
 from modcall.kernels import Singles
-from modcall.model.groups import FLAT, summarise
+from modcall.model.groups import FLAT, reported, summarise
 from modcall.model.likelihood import FRACTIONS
 from modcall.model.null import EM_STEPS, Floats, onto_fractions
 from modcall.model.posterior import Posterior
 from modcall.model.sites import Reads
 
 _READS_FITTED = 20_000
-_MOST_READS = (100, 20)
+_MOST_READS = (50, 20)
 """Two modifications differ by little more than their tables' errors. So a group's modified reads
 count for fewer than the first number, and a site's for fewer than the second."""
 _LEAST_SHARE = 0.02
@@ -80,7 +80,8 @@ def fit_identity(reads: Reads, rate: float, shares: Floats) -> Identity:
         some = logsumexp(fit[1:])
         presence.append(np.exp(some - logsumexp(fit)))
         share.append(summarise(FRACTIONS[1:], np.exp(fit[1:] - some)))
-    return Identity(np.array(presence), np.array(share))
+    is_likeliest = np.array(presence) == max(presence)
+    return Identity(np.where(is_likeliest, presence, reported(np.array(presence))), np.array(share))
 
 
 def divide(
@@ -95,7 +96,7 @@ def divide(
     rows = np.flatnonzero(probability > _LEAST_SHARE)
     chance, count = probability[rows, None], len(reads.depth)
     power = 1 / (1 + np.bincount(site, probability, count) / _MOST_READS[1])
-    posteriors, shares = [], np.empty((count, len(weights)))
+    posteriors, shares, are_held = [], np.empty((count, len(weights))), []
     for mod, presence in enumerate(identity.presence):
         relative = _mixtures(ratios[rows], weights, mod) / (ratios[rows] @ weights)[:, None]
         fit = np.column_stack(
@@ -117,11 +118,20 @@ def divide(
             (one[:, :, None] * share[:, None]).reshape(count, -1) @ _PRODUCTS
             for one in posterior[:2]
         )
-        # Where this modification is not believed to be, a site shows only how much of it could be.
-        on_any_read = posterior.on_any_read * (1 - share[:, 0])
-        posteriors.append(Posterior(present, robust, posterior.presence * presence, on_any_read))
-    weighted = ratios * shares[site]
-    return posteriors, (weighted / weighted.sum(axis=1, keepdims=True)).astype(np.float32)
+        posteriors.append(
+            Posterior(present, robust, posterior.presence * presence, posterior.on_any_read)
+        )
+        are_held.append(1 - share[:, 0])
+    by_read = ratios * shares[site]
+    by_read /= by_read.sum(axis=1, keepdims=True)
+    for mod, (one, is_held) in enumerate(zip(posteriors, are_held, strict=True)):
+        on_any = (
+            -np.expm1(np.bincount(site, np.log1p(-(probability * own).clip(max=0.999)), count))
+            for own in (by_read[:, mod], 1)
+        )
+        factor = np.minimum(next(on_any) / (next(on_any) + 1e-12), is_held)
+        posteriors[mod] = one._replace(on_any_read=one.on_any_read * factor[:, None])
+    return posteriors, by_read.astype(np.float32)
 
 
 def _some(reads: Reads) -> Floats:

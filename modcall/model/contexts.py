@@ -4,9 +4,9 @@ A context is the three bases on either side of a site. A pattern of contexts, su
 all Cs, becomes a group of its own if it holds the modification far more often than the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import islice, product
+from itertools import chain, islice, product
 from math import comb, log
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import BASES, Codes
-from modcall.chemistry.motifs import IUPAC
+from modcall.chemistry.motifs import IUPAC, Motif
 from modcall.kernels import Integers, Singles
 from modcall.model.groups import FLAT, Group, fit_group
 from modcall.model.likelihood import FRACTIONS, PREVALENCES, prevalence_curves
@@ -31,6 +31,7 @@ OFFSETS = np.delete(np.arange(-FLANK, FLANK + 1), FLANK)
 _MOST_PATTERNS, _TRIES = 12, 2
 _ENRICHMENT = 2.0
 """A pattern is set apart if it is modified at least this many times as often as the rest."""
+_LEAST_GAIN = 3.0
 _ANY = 4
 _BASE_SETS = np.array(list(product([False, True], repeat=4))[1:-1])
 
@@ -49,6 +50,12 @@ class Pattern(NamedTuple):
     cost: float
     """The log of the number of patterns that are as simple as this one."""
 
+    @classmethod
+    def of(cls, motif: Motif) -> "Pattern":
+        padded = f"{'N' * FLANK}{motif.pattern}{'N' * FLANK}"
+        letters = [IUPAC[padded[motif.offset + FLANK + offset]] for offset in OFFSETS]
+        return cls(np.array([[base in own for base in BASES] for own in letters]), 0.0)
+
     @property
     def matches(self) -> Mask:
         """For each context."""
@@ -62,12 +69,23 @@ class Pattern(NamedTuple):
         return f"{before}{base}{after}:{len(before)}"
 
 
-def split_by_context(null: Null, sites: Sites) -> list[tuple[Pattern | None, Group]]:
-    """A context belongs to the first pattern that it matches; the last entry takes the rest."""
+def split_by_context(
+    null: Null, sites: Sites, usual: Sequence[Motif]
+) -> list[tuple[Pattern | None, Group]]:
+    """A context belongs to the first pattern that it matches; the last entry takes the rest.
+
+    The `usual` motifs of the modification are tried first, and cost nothing to find.
+    """
     curves, context = _curves(null, sites), sites.about["context"]
     found, is_left, rest = [], np.ones(CONTEXTS, bool), fit_group(null, sites)
     for _ in range(_MOST_PATTERNS):
-        for pattern in islice(_likeliest_patterns(curves * is_left[:, None]), _TRIES):
+        left = curves * is_left[:, None]
+        known = [
+            one
+            for one in map(Pattern.of, usual)
+            if _gains(left[one.matches].sum(axis=0), left.sum(axis=0)) > _LEAST_GAIN
+        ]
+        for pattern in chain(known, islice(_likeliest_patterns(left), _TRIES)):
             is_inside, is_outside = pattern.matches & is_left, ~pattern.matches & is_left
             # Once the motif is known to be modified somewhere, the search costs nothing more.
             search = 0 if rest.is_found else pattern.cost
@@ -103,7 +121,7 @@ def _likeliest_patterns(curves: Singles) -> Iterator[Pattern]:
     costs = np.array([log(comb(positions, n) * 4**n) for n in range(positions + 1)])
     costs = costs[(letters != _ANY).sum(axis=1)]
     gains = (_gains(rows, rows[-1]) - costs).round(2)
-    for number in np.argsort(-gains, kind="stable")[: (gains > 3).sum()]:
+    for number in np.argsort(-gains, kind="stable")[: (gains > _LEAST_GAIN).sum()]:
         allowed = (letters[number, :, None] == np.arange(4)) | (letters[number, :, None] == _ANY)
         yield _narrowed(Pattern(allowed, costs[number]), curves, rows[-1])
 
@@ -124,6 +142,6 @@ def _narrowed(pattern: Pattern, curves: Singles, everywhere: Singles) -> Pattern
         others = tuple(n for n in range(len(allowed)) if n != axis)
         inside = curves[np.ix_(*allowed)].sum(others)
         gains = _gains(_BASE_SETS @ inside, everywhere) - _gains(inside.sum(axis=0), everywhere)
-        if gains.max() > step + 3:
+        if gains.max() > step + _LEAST_GAIN:
             allowed[axis], cost = _BASE_SETS[gains.argmax()], cost + step
     return Pattern(allowed, cost)

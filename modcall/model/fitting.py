@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from modcall.chemistry.motifs import Motif
 from modcall.kernels import Integers, Singles
 from modcall.model.competing import Identity, divide, fit_identity, overall_shares
 from modcall.model.contexts import CONTEXTS, Pattern, split_by_context
@@ -161,8 +162,11 @@ class Model:
 
 
 @threadpool_limits.wrap(1)  # or the last digits would depend on the number of threads
-def fit_model(sites: Sites, decoys: Sites, design: Design, contigs: int) -> Model:
-    """`sites` is a random sample of each motif's sites, all of which have a read."""
+def fit_model(
+    sites: Sites, decoys: Sites, design: Design, contigs: int, usual: Sequence[Motif] = ()
+) -> Model:
+    """`sites` is a random sample of each motif's sites, all of which have a read. `usual` has
+    the motifs in which the base's modifications are known to occur."""
     shares = overall_shares(sites.sample)
     null = fit_null(decoys, sites, shares, design)
     motifs: Integers = np.unique(sites.about["motif"])
@@ -172,7 +176,7 @@ def fit_model(sites: Sites, decoys: Sites, design: Design, contigs: int) -> Mode
     for motif, own in zip(motifs.tolist(), by_motif, strict=True):
         own = own.without_control() if control_is_modified else own
         is_left = np.ones(CONTEXTS, bool)
-        for pattern, group in split_by_context(null, own):
+        for pattern, group in split_by_context(null, own, usual):
             is_inside = is_left & pattern.matches if pattern else is_left
             group_of[motif, is_inside], is_left = len(groups), is_left & ~is_inside
             identity = fit_identity(

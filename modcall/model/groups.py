@@ -172,8 +172,13 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
         presence = expit(min(evidence, -shift_prior.log_density(shift)) - search)
-    # What falls short of a finding is more often a flaw than the prior allows, so it is not used.
-    return replace(group, presence=float(presence if presence >= FOUND else min(presence, PRESENT)))
+    return replace(group, presence=float(reported(presence)))
+
+
+def reported(presence: np.ndarray) -> np.ndarray:
+    """Evidence that falls short of a finding is more often a flaw than any prior allows for, so it
+    does not raise the probability of a modification."""
+    return np.where(presence >= FOUND, presence, np.minimum(presence, PRESENT))
 
 
 def summarise(values: Floats, weights: Floats) -> tuple[float, float, float]:

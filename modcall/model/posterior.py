@@ -84,7 +84,7 @@ class Posterior(NamedTuple):
     presence: Floats
     """For each site, the probability that its group holds the modification."""
     on_any_read: Floats
-    """Given that, the probability that any of the site's own reads is modified."""
+    """Given that, the probability under each prior that any of the site's own reads is modified."""
 
     def take(self, sites: Integers) -> "Posterior":
         return Posterior(*(array[sites] for array in self))
@@ -96,17 +96,15 @@ def site_posterior(
     """`prevalence` and `presence` are those of each site's contig."""
     prior = prevalence[:, None] * group.distribution
     prior[:, 0] = 1 - prevalence
-    plain, robust = (
-        by_fraction * prior,
-        by_fraction * ((1 - _EXCEPTIONS) * prior + _EXCEPTIONS * ANY_FRACTION),
-    )
-    on_none = (
-        by_fraction[:, 0]
-        * np.sum(prior * (1 - FRACTIONS) ** reads[:, None], axis=1)
-        / plain.sum(axis=1)
-    )
-    plain, robust = (one / one.sum(axis=1, keepdims=True) for one in (plain, robust))
-    return Posterior(plain, robust, presence, (1 - on_none).clip(0, 1 - plain[:, 0]))
+    posteriors, on_any_read = [], []
+    for own in (prior, (1 - _EXCEPTIONS) * prior + _EXCEPTIONS * ANY_FRACTION):
+        total = np.sum(by_fraction * own, axis=1)
+        posteriors.append(by_fraction * own / total[:, None])
+        on_none = (
+            by_fraction[:, 0] * np.sum(own * (1 - FRACTIONS) ** reads[:, None], axis=1) / total
+        )
+        on_any_read.append((1 - on_none).clip(0, 1 - posteriors[-1][:, 0]))
+    return Posterior(posteriors[0], posteriors[1], presence, np.column_stack(on_any_read))
 
 
 def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
@@ -138,15 +136,19 @@ def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
     found["mean"] = mean = present @ FRACTIONS
     found["variance"] = (present @ FRACTIONS**2 - mean**2).clip(0)
     some = present[:, 1:].sum(axis=1)
-    is_modified = (presence >= FOUND) & (presence * on_any_read >= SURE)
+    is_modified = (presence >= FOUND) & (presence * on_any_read[:, 0] >= SURE)
     # A modified site's estimates are those given that it is modified.
     is_kept = ~is_modified[:, None] | (FRACTIONS > 0)
     (low, high), (robust_low, robust_high) = (_interval(one * is_kept) for one in (present, robust))
-    found["fraction"] = fraction = np.where(is_modified, mean / (some + 1e-300), mean * presence)
+    fraction = np.where(
+        is_modified, mean / (some + 1e-300), np.minimum(mean, on_any_read[:, 0]) * presence
+    )
+    is_unmodified = np.minimum(on_any_read[:, 1], robust @ (FRACTIONS > TELLING)) <= 1 - SURE
+    found["fraction"] = fraction
     found["low"] = np.minimum(np.minimum(low, robust_low), fraction) * is_modified
-    found["high"] = high = np.maximum(np.maximum(high, robust_high), fraction)
+    found["high"] = np.maximum(np.maximum(high, robust_high), fraction)
     found["status"] = np.where(
-        is_modified, MODIFIED, np.where(high < TELLING, UNMODIFIED, UNDETERMINED)
+        is_modified, MODIFIED, np.where(is_unmodified, UNMODIFIED, UNDETERMINED)
     )
     return found
 
