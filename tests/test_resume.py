@@ -171,7 +171,7 @@ def test_a_run_that_lost_a_worker_and_was_then_stopped(run, cli):
             if not Path("died").exists():
                 Path("died").touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            if (path.parent.name, path.name) == ("reads", "2"):
+            if (path.parent.name, path.name) == ("weighing reads", "2"):
                 os.kill(parent, signal.SIGKILL)
                 time.sleep(30)
             return write(path, *contents)
