@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from modcall.alignment.run import align as align
+    from modcall.calling.merge import merge as merge
     from modcall.calling.run import call as call
+    from modcall.comparing.run import compare as compare
     from modcall.engines.results import SignalAlignment as SignalAlignment
     from modcall.errors import ModcallError as ModcallError
     from modcall.evaluation.scoring import evaluate as evaluate
@@ -24,9 +26,11 @@ __version__ = "0.2.0"
 _HOMES = {
     "align": "alignment.run",
     "call": "calling.run",
+    "compare": "comparing.run",
     "evaluate": "evaluation.scoring",
     "KmerTable": "tables.table",
     "learn": "learning.run",
+    "merge": "calling.merge",
     "ModcallError": "errors",
     "predict_table": "predict.model",
     "read_table": "tables.reading",

@@ -19,16 +19,17 @@ from modcall.calling.report import Counts, write_report
 from modcall.calling.sharing import Others
 from modcall.files import compress, utf8_name
 from modcall.formats.bam_pieces import END_OF_FILE, header_piece
-from modcall.kernels import Integers
+from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, Packed, map_tasks
-from modcall.pipeline.shards import Shard, join, join_sorted
+from modcall.pipeline.shards import Contents, Shard, join, join_sorted
 from modcall.pipeline.stage import Stage
 from modcall.pipeline.windows import Window, gather, group_bounds
 from modcall.workers import map_each
 
 _LONGEST_IN_BAI = 2**29 - 1
-_DEPTHS, _DEEPEST = "depths", 2000
+_DEPTHS, _SEPARATIONS = "depths", "separations"
+_DEEPEST = 2000
 
 
 def finish(
@@ -58,7 +59,7 @@ def finish(
 
     def weigh(number: int) -> Packed:
         summary, contents = sites.weigh_sites(informed, windows[number], site_models, weighed)
-        return summary, {**contents, _DEPTHS: _count_depths(evidence, windows[number])}
+        return summary, {**contents, **_survey(evidence, windows[number])}
 
     by_site = run("Weighing sites", weigh, windows)
     chains = fit_chains(evidence, models, weighed, processes)
@@ -79,6 +80,7 @@ def finish(
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
         (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.ROWS, b""),
         (folder.SITES, b"", counted, pileup.PILEUP, b""),
+        (folder.SEPARATIONS, b"", by_site, _SEPARATIONS, b""),
         (folder.BAM, header_piece(plan.header), by_read, reads.RECORDS, END_OF_FILE),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
         *[(folder.CONTROL, b"", evidence.control, CONTROL, b"")]
@@ -116,11 +118,20 @@ def finish(
     return record
 
 
-def _count_depths(evidence: Evidence, window: Window) -> Integers:
-    """The number of the window's sites with each number of reads."""
+def _survey(evidence: Evidence, window: Window) -> Contents:
+    """The number of the window's sites with each depth, and its piece of `separations.bin`."""
     own = window._replace(shards=[n for n in window.shards if n < len(evidence.sample)])
-    depths = np.diff(group_bounds(gather(own, evidence.sample).keys))
-    return np.bincount(depths.clip(max=_DEEPEST), minlength=_DEEPEST + 1)
+    gathered = gather(own, evidence.sample)
+    bounds = group_bounds(gathered.keys)[: len(gathered.keys) + 1]
+    rows = gathered.take(evidence.sample, EVIDENCE, f"V{evidence.plan.dtype.itemsize}")
+    contexts = rows.take(bounds[:-1]).view(evidence.plan.dtype)["context"]
+    separations = np.zeros((4, CONTEXTS), np.uint8)
+    for base, decoys in evidence.decoys.items():
+        separations[base] = decoys.separations
+    return {
+        _DEPTHS: np.bincount(np.diff(bounds).clip(max=_DEEPEST), minlength=_DEEPEST + 1),
+        _SEPARATIONS: (gathered.keys[bounds[:-1]] << 8 | separations.take(contexts)).astype("<i8"),
+    }
 
 
 def _header(columns: Sequence[str]) -> bytes:

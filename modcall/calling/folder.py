@@ -16,7 +16,9 @@ from modcall.reads.sheet import name_problem
 FORMAT_VERSION = 3
 SEGMENTS, READS = "segments.bed", "reads.tsv.gz"
 GROUPS = "fractions.tsv"
-REPORT, DECOYS = "report.html", "decoys.npz"
+REPORT = "report.html"
+DECOYS, SEPARATIONS = "decoys.npz", "separations.bin"
+"""What `compare` needs beside the calls."""
 EVIDENCE, CONTROL = "evidence.bin.gz", "control.bin"
 """What a part of a run keeps for `merge`."""
 TABLE, FOLDS = "learned.model", "learned.model.folds"
@@ -24,7 +26,7 @@ EXPERIMENT, EXPERIMENT_VERSION = "experiment.json", 1
 """It stands in place of `run.json` in a folder that has a folder for each sample."""
 NAMES = (
     *(CALLS, SITES, FRACTIONS, SEGMENTS, BAM, f"{BAM}.bai", f"{BAM}.csi"),
-    *(GROUPS, READS, EVIDENCE, CONTROL, DECOYS, TABLE, FOLDS, REPORT, EXPERIMENT, RUN),
+    *(GROUPS, READS, EVIDENCE, CONTROL, DECOYS, SEPARATIONS, TABLE, FOLDS, REPORT, EXPERIMENT, RUN),
 )
 
 

@@ -18,7 +18,6 @@ import pysam
 
 from modcall.calling import folder as results
 from modcall.calling.control import pack_control
-from modcall.calling.decoys import no_decoys
 from modcall.calling.evidence import ReadEvidence, pack_evidence
 from modcall.calling.finishing import index_bam
 from modcall.calling.parts import (
@@ -141,7 +140,7 @@ def _join_evidence(parts: _Parts, stage: Stage) -> Scored:
     for shard in shards:
         totals.update(shard.summary["totals"])
     run |= totals.report(run["inputs"]["signal_reads"], has_regions=bool(run["regions"]))
-    decoys = read_part_decoys(folders[0], plan) if version > 2 else no_decoys(plan)
+    decoys = read_part_decoys(folders[0], plan, version)
     control = _control_shards(folders, plan, stage) if version > 2 and run["control"] else None
     return Scored(run, plan, shards, control, decoys, stage)
 

@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 from numpy.typing import NDArray
 
 from modcall.calling import folder as results
-from modcall.calling.decoys import ByBase, read_decoys
+from modcall.calling.decoys import ByBase, no_decoys, read_decoys
 from modcall.calling.evidence import ReadEvidence
 from modcall.calling.plan import CERTAIN, Plan
 from modcall.chemistry.bases import BASES, encode, reverse_complement
@@ -88,7 +88,7 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
             EOFError,
             isal_zlib.error,
         ) as error:
-            raise _changed(part) from error
+            raise changed_error(part) from error
 
 
 def read_control(part: Path, plan: Plan, rows: int) -> Iterator[NDArray[Any]]:
@@ -98,14 +98,16 @@ def read_control(part: Path, plan: Plan, rows: int) -> Iterator[NDArray[Any]]:
             while block := file.read(rows * plan.control_dtype.itemsize):
                 yield np.frombuffer(block, plan.control_dtype)
     except (OSError, ValueError) as error:
-        raise _changed(part) from error
+        raise changed_error(part) from error
 
 
-def read_part_decoys(part: Path, plan: Plan) -> ByBase:
+def read_part_decoys(part: Path, plan: Plan, version: int) -> ByBase:
+    if version < 3:
+        return no_decoys(plan)
     try:
         return read_decoys(part / results.DECOYS, plan)
     except (OSError, ValueError, KeyError, EOFError, BadZipFile, zlib.error) as error:
-        raise _changed(part) from error
+        raise changed_error(part) from error
 
 
 def _restore_lowered_calls(record: pysam.AlignedSegment) -> None:
@@ -129,10 +131,10 @@ def check_complete(part: Path, run: dict[str, Any]) -> None:
     for name, count in rows.items():
         with open_text(part / name) as text:
             if sum(block.count("\n") for block in iter(lambda: text.read(1 << 20), "")) != count:
-                raise _changed(part)
+                raise changed_error(part)
 
 
-def _changed(part: Path) -> ModcallError:
+def changed_error(part: Path) -> ModcallError:
     return ModcallError(
         f"the files in {part} were changed, cut short or deleted; call that part again"
     )

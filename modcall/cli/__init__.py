@@ -21,6 +21,7 @@ COMMANDS = (
     "predict-model",
     "scan",
     "call",
+    "compare",
     "learn",
     "align",
     "evaluate",

@@ -14,12 +14,12 @@ _BED_COLUMNS = {
     + ["modified"],
     "peaks.bed": ["contig", "start", "end", "status", "score", "strand"],
 }
-_TEXT_COLUMNS = ("contig", "read_id", "signal_id", "mod", "motif", "modification")
+_TEXT_COLUMNS = ("contig", "read_id", "signal_id", "mod", "motif", "modification", "name")
 """They hold users' names, which stay text even where they look like numbers or like `nan`."""
 
 
 def read_frame(path: Path) -> "pd.DataFrame":
-    """Read one of the tab-separated files that `call` or `scan` wrote."""
+    """Read one of the tab-separated files of a folder of results."""
     import pandas as pd
 
     if not path.is_file():

@@ -1,6 +1,7 @@
 """Regrouping by position what shards hold by read, a window of the reference at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,10 @@ class Coordinates:
     def __init__(self, lengths: Mapping[str, int]) -> None:
         self.contigs = list(lengths)
         self._origins = np.cumsum([0, *lengths.values()])
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {contig: number for number, contig in enumerate(self.contigs)}
 
     def keys(self, contig: Any, position: Any, is_reverse: Any) -> NDArray[np.int64]:
         return 2 * (self._origins[contig] + position) + is_reverse

@@ -116,14 +116,15 @@ def folder_key(name: str) -> str:
 
 
 def choose_sides(samples: Sequence[Named], between: Sequence[str]) -> tuple[list[Named], ...]:
-    """The samples of A and those of B. Each of the two names a condition, or else a sample."""
+    """The samples of A and of B. Each names a condition or a sample, or several with commas."""
     if isinstance(between, str) or len(between) != 2:
         raise UsageError("--between takes two names, such as: --between wild_type knockout")
     sides = []
     for name in map(str, between):
-        side = [one for one in samples if one.condition == name]
-        side = side or [one for one in samples if one.name == name]
-        if not side:
+        found = [_named(samples, name)]
+        found = found if all(found) else [_named(samples, part) for part in name.split(",")]
+        side = [one for one in samples if any(one is other for own in found for other in own)]
+        if not all(found):
             conditions = ", ".join(dict.fromkeys(one.condition for one in samples))
             names = ", ".join(one.name for one in samples[:12]) + ", ..." * (len(samples) > 12)
             raise UsageError(
@@ -137,6 +138,11 @@ def choose_sides(samples: Sequence[Named], between: Sequence[str]) -> tuple[list
             "name two conditions or samples that have none in common"
         )
     return tuple(sides)
+
+
+def _named(samples: Sequence[Named], name: str) -> list[Named]:
+    found = [one for one in samples if one.condition in (name, str(Path(name or "/")))]
+    return found or [one for one in samples if one.name == name]
 
 
 def _rows(path: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -1,0 +1,1 @@
+"""`compare`: what differs between two conditions, from the folders that `call` wrote."""
