@@ -10,7 +10,7 @@ from modcall.chemistry.pores import get_chemistry
 from modcall.engines.native import NativeEngine
 from modcall.errors import ReadSkipped
 from modcall.evaluation.metrics import Classes
-from modcall.learning.sample import Sample
+from modcall.learning.sample import Example, Sample
 from modcall.learning.study import study
 from modcall.predict.choice import starting_table
 from modcall.reads.inputs import Inputs
@@ -79,8 +79,11 @@ def at_position(reads, position):
 
 
 def learned(start, sample, control=()):
-    control = Sample.of("control", control) if control else None
-    return study(start, Sample.of("sample", sample), control, seed=0)
+    sample, control = (
+        Sample("reads", [Example.of(*one) for one in pairs]) if pairs else None
+        for pairs in (sample, control)
+    )
+    return study(start, sample, control, trusts_control=True)
 
 
 def finding(result):

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from modcall.chemistry.bases import BASES
 from modcall.files import kept
 from modcall.learning.folds import write_folds
 from modcall.learning.run import CAUTION, describe_sites
-from modcall.learning.sample import Sample
+from modcall.learning.sample import Sample, sample_of
 from modcall.learning.study import study
 from modcall.predict.choice import LEARNED_AT
 from modcall.reads.read import Candidates, Read
@@ -73,12 +74,12 @@ def _learn(
     def draw(reads: ReadSet) -> Sample:
         limits = {"most_sites": _MOST_SITES // parts, "most_samples": _MOST_SAMPLES // parts}
         drawn = draw_reads(reads, targets, _MOST_READS // parts, seed, anywhere=True, **limits)
-        return Sample.of(reads.inputs.name, drawn)
+        return sample_of(reads, targets, seed, drawn)
 
     own, unmodified = draw(sample), control and draw(control)
-    result = study(
-        table, own, unmodified if unmodified and unmodified.examples else None, seed, known=known
-    )
+    unmodified = unmodified if unmodified and unmodified.examples else None
+    with ThreadPoolExecutor(sample.threads) as pool:
+        result = study(table, own, unmodified, pool.map, known)
     if result.learned and result.folds:
         notes = {
             **result.table.provenance,

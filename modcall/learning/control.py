@@ -1,67 +1,104 @@
 """Correcting the unmodified k-mers with reads that hold no modification."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from modcall.chemistry.pores import Chemistry
 from modcall.engines.native import NativeEngine, SignalModel
-from modcall.errors import ModcallError
+from modcall.errors import ModcallError, ReadSkipped
 from modcall.kernels import Integers
-from modcall.learning.sample import Sample, align_all
-from modcall.learning.tracks import Tracks, group_means
+from modcall.learning.residuals import LARGEST_Z
+from modcall.learning.sample import Example, Mapper, Sample
 from modcall.learning.updating import generality
 from modcall.predict import Evidence, refine_table
-from modcall.stats.errors import shrink_errors
 from modcall.tables.combining import only
 from modcall.tables.table import EFFECT_REACH, Floats, KmerTable, rolling_kmers, unpack_kmers
 
-_ROUNDS, _ROUND_BASES = (3, 8), 400_000  # a small control gets more rounds
-_MOST_CORRECTED = 30_000  # each unmodified 9-mer that is corrected takes a line of the table's file
-_BEYOND_NOISE = 2.0  # standard errors
-_SIZE_OF_DROP = 1.3  # a noise residual is shrunk by about this factor when it is measured
-_USUAL_CARRY, _CARRY_TRUST = 0.5, 30.0  # the second is in pairs of positions
+_ROUND_BASES = 400_000
+"""A small control gets more rounds, until about so many bases have been aligned."""
+_MOST_CORRECTED = 30_000
+"""Each unmodified 9-mer that is corrected takes a line of the table's file."""
+_PRIOR_PAIRS = 30.0
+"""The prior that positions share half of their k-mer's error is worth so many pairs of them."""
 
 
 class Corrected(NamedTuple):
     table: KmerTable
-    tracks: Tracks
-    """The control's residuals against that table."""
     reads: int
     observed: Evidence
     """The k-mers seen, against the table that was given."""
 
 
-def learn_canonical(prior: KmerTable, control: Sample) -> Corrected:
+class _Kmers(NamedTuple):
+    """An entry for each k-mer that was seen in a read of the control."""
+
+    row: Integers
+    """In the table."""
+    key: Integers
+    residuals: Floats
+    """Columns of the level, the log noise and the log dwell."""
+    level_sd: Floats
+    nearness: Integers
+    """2 if it holds a site, 1 if a site's effects could reach it, and otherwise 0."""
+
+
+def learn_canonical(prior: KmerTable, control: Sample, mapper: Mapper) -> Corrected:
     """Each round aligns the reads by the last one's table, and corrects the same prior afresh."""
-    table, reads = prior, [one.read for one in control.examples]
-    rounds = int(np.clip(_ROUND_BASES / sum(len(read.bases) for read in reads), *_ROUNDS))
-    for number in range(rounds + 1):
+    table, examples = prior, control.examples
+    sites = np.concatenate([one.read.keys[one.sites] for one in examples])
+    bases = sum(len(one.read.bases) for one in examples)
+    for _ in range(int(np.clip(_ROUND_BASES / bases, 3, 8))):
         engine = NativeEngine(only(table, []))
-        aligned = align_all(engine, control.examples)
-        if not any(aligned):
+        parts = list(filter(None, mapper(partial(_measure, engine), examples)))
+        if not parts:
             raise ModcallError(
                 f"the signal of no read of {control.name} fits the reference; "
                 "check that its signal and alignments are of one run"
             )
-        tracks = Tracks.of(reads, aligned)
-        if number < rounds:
-            sites = tracks.locate([one.sites for one in control.examples])
-            table, observed = _correct(prior, table, tracks, sites, engine.signal_model(reads[0]))
-    return Corrected(table, tracks, sum(map(bool, aligned)), observed)
+        kmers = _Kmers(*map(np.concatenate, zip(*parts, strict=True)))
+        model = engine.signal_model(examples[0].read)
+        table, observed = _correct(prior, table, kmers, len(np.unique(sites)), model)
+    return Corrected(table, len(parts), observed)
+
+
+def _measure(engine: NativeEngine, one: Example) -> _Kmers | None:
+    try:
+        found = engine.align(one.read)
+    except ReadSkipped:
+        return None
+    k, centre = engine.table.k, engine.table.chemistry.centre
+    first = np.flatnonzero(~np.isnan(found.residuals[0]))
+    limit = LARGEST_Z * found.residual_sds
+    nearness = sum(
+        one.sites.searchsorted(first + end, "right") > one.sites.searchsorted(first + start)
+        for start, end in ((0, k - 1), (centre - EFFECT_REACH, centre + EFFECT_REACH))
+    )
+    return _Kmers(
+        rolling_kmers(one.read.bases, k)[first],
+        one.read.keys[first + centre],
+        found.residuals.clip(-limit, limit).T[first],
+        found.residual_sds[0, first],
+        np.asarray(nearness, np.int8),
+    )
 
 
 def _correct(
-    prior: KmerTable, table: KmerTable, tracks: Tracks, sites: Integers, model: SignalModel
+    prior: KmerTable, table: KmerTable, kmers: _Kmers, sites: int, model: SignalModel
 ) -> tuple[KmerTable, Evidence]:
-    """The prior, given residuals against `table`."""
-    usual, (used, rows) = model.residuals, _choose(tracks, sites, prior.chemistry)
+    """The prior, given residuals against `table` in reads that cover so many different sites."""
+    usual, used = model.residuals, _choose(kmers, 4**prior.k, has_sites=sites > 0)
+    rows, keys = kmers.row[used], kmers.key[used]
     seen, group, counts = np.unique(rows, return_inverse=True, return_counts=True)
-    sds = np.full((len(rows), 3), [0, usual.noise_sd * _SIZE_OF_DROP, usual.dwell_sd])
-    sds[:, 0] = tracks.level_sd[used]
-    errors = tracks.z[used] * sds + _departures(table, prior)[rows]
-    means, sd = np.hsplit(group_means(rows, np.hstack([errors, sds]))[2], 2)
+    sds = np.full((len(rows), 3), [0, usual.noise_sd, usual.dwell_sd])
+    sds[:, 0] = kmers.level_sd[used]
+    errors = kmers.residuals[used] + _departures(table, prior)[rows]
+    means, sd = (
+        np.column_stack([np.bincount(group, column) / counts for column in one.T])
+        for one in (errors, sds)
+    )
     # Each read is scaled to the table, so a common shift or stretch of the levels means nothing.
     line = (
         np.column_stack([np.ones(len(seen)), prior.canonical.level[seen]]) * counts[:, None] ** 0.5
@@ -69,19 +106,16 @@ def _correct(
     trend = line @ np.linalg.lstsq(line, means[:, 0] * counts**0.5)[0] / counts**0.5
 
     # Part of a position's error is owed to bases beyond the k-mer, and so is wrong elsewhere.
-    positions, carried = _carried_share(tracks.keys[used], group, errors[:, 0] / sds[:, 0])
-    elsewhere = (
-        (1 - carried)
-        * generality(len(np.unique(tracks.keys[sites if len(sites) else used])))
-        / positions
-    )
+    positions, carried = _carried_share(keys, group, errors[:, 0] / sds[:, 0])
+    elsewhere = (1 - carried) * generality(sites or len(np.unique(keys))) / positions
     shared = carried + (1 - carried) / positions
     variance = sd[:, 0] ** 2 * (1 / counts + usual.shared_level * elsewhere)
     observed = Evidence(unpack_kmers(seen, 4, prior.k), means[:, 0] - trend, variance)
     expected = usual.shared_level * np.mean(sd[:, 0] ** 2) * (shared - elsewhere)
     corrected = refine_table(_widened(prior, observed, expected), observed)
-    shrunk = shrink_errors(counts, means / sd, usual.shared)[:, :3] * sd
-    shrunk *= (1 - elsewhere / shared)[:, None]
+    noise_variance = sd**2 * (1 - np.array(usual.shared)) / counts[:, None]
+    free = _free_variance(means, noise_variance, sd**2 * usual.shared)
+    shrunk = means * free / (free + noise_variance) * (1 - elsewhere / shared)[:, None]
 
     noise = prior.noise_mean.copy()
     dwell = np.zeros(len(noise)) if prior.log_dwell is None else prior.log_dwell.copy()
@@ -89,24 +123,21 @@ def _correct(
     return replace(corrected, noise_mean=noise, log_dwell=dwell), observed
 
 
-def _choose(tracks: Tracks, sites: Integers, chemistry: Chemistry) -> tuple[Integers, Integers]:
-    """The entries to learn from, and the row of each one's k-mer."""
-    k, centre = chemistry.k, chemistry.centre
-    rows = np.roll(np.append(rolling_kmers(tracks.bases, k), [0] * (k - 1)), centre)
-    # Bases beyond the k-mer matter too, so what is seen at the sites overrules the rest.
-    near, at = (
-        tracks.near(sites, EFFECT_REACH, EFFECT_REACH),
-        tracks.near(sites, k - 1 - centre, centre),
-    )
-    rank = np.where(tracks.level_sd > 0, 1 + near + at, 0).astype(np.int8)
-    best = np.zeros(4**k, np.int8)
-    np.maximum.at(best, rows, rank)
-    used = (rank == best[rows]) & (rank > 0)
-    if len(sites):
-        counts = np.bincount(rows[used], minlength=4**k)
+def _choose(kmers: _Kmers, rows: int, has_sites: bool) -> NDArray[np.bool_]:
+    """Bases beyond the k-mer matter too, so what is seen at the sites overrules the rest."""
+    best = np.zeros(rows, np.int8)
+    np.maximum.at(best, kmers.row, kmers.nearness)
+    used = kmers.nearness == best[kmers.row]
+    if has_sites:
+        counts = np.bincount(kmers.row[used], minlength=rows)
         counts[np.lexsort((-counts, -best))[_MOST_CORRECTED:]] = 0
-        used &= counts[rows] > 0
-    return np.flatnonzero(used), rows[used]
+        used &= counts[kmers.row] > 0
+    return used
+
+
+def _free_variance(means: Floats, noise: Floats, usual: Floats) -> Floats:
+    """Errors have long tails, so one beyond two standard errors is believed nearly whole."""
+    return np.maximum(means**2 - 4 * noise, usual)
 
 
 def _carried_share(keys: Integers, group: Integers, z: Floats) -> tuple[Integers, float]:
@@ -117,10 +148,10 @@ def _carried_share(keys: Integers, group: Integers, z: Floats) -> tuple[Integers
     positions = np.bincount(kmer, minlength=group.max() + 1).clip(1)
     read_pairs, position_pairs = reads @ (reads - 1), positions @ (positions - 1)
     at_position = (sums @ sums - z @ z) / max(read_pairs, 1)
-    if at_position <= 0 or read_pairs < _CARRY_TRUST:
+    if at_position <= 0 or read_pairs < _PRIOR_PAIRS:
         return positions, 1.0
     at_kmer = np.sum(np.bincount(kmer, sums / reads) ** 2) - np.sum((sums / reads) ** 2)
-    share = (at_kmer / at_position + _USUAL_CARRY * _CARRY_TRUST) / (position_pairs + _CARRY_TRUST)
+    share = (at_kmer / at_position + _PRIOR_PAIRS / 2) / (position_pairs + _PRIOR_PAIRS)
     return positions, float(np.clip(share, 0.02, 1))
 
 
@@ -140,7 +171,7 @@ def _departures(table: KmerTable, prior: KmerTable) -> Floats:
 
 def _widened(table: KmerTable, observed: Evidence, usual_variance: Floats) -> KmerTable:
     """Let each level that was seen move by the usual error, or further where that is clear."""
-    clear = observed.deviation**2 - _BEYOND_NOISE**2 * observed.variance
+    free = _free_variance(observed.deviation, observed.variance, usual_variance)
     uncertainty, rows = table.canonical.uncertainty.copy(), table.parent_index(observed.kmers)
-    uncertainty[rows] = np.maximum(uncertainty[rows], np.sqrt(np.maximum(clear, usual_variance)))
+    uncertainty[rows] = np.maximum(uncertainty[rows], np.sqrt(free))
     return replace(table, canonical=replace(table.canonical, uncertainty=uncertainty))

@@ -4,13 +4,15 @@ Each residual is regressed on the chances that the bases around it are modified,
 sites do not take the credit for one another.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from modcall.chemistry.pores import Chemistry
+from modcall.engines.results import SignalAlignment
 from modcall.kernels import Integers, Singles
-from modcall.learning.tracks import Tracks
+from modcall.learning.residuals import standardised
 from modcall.tables.table import EFFECT_REACH, Effects, Floats
 
 _OFFSETS = np.arange(-EFFECT_REACH, EFFECT_REACH)
@@ -18,7 +20,6 @@ _PRIOR_SD = 0.6
 _CLEAR = 3.0  # an effect is kept as far as its square exceeds this many times its variance
 _BY_CONTEXT = 0.3  # the share of an effect by which it differs from site to site
 _LEAST_USEFUL = 0.12  # squared SDs of separation that are worth the time to score
-_LARGEST_Z = 3.0
 
 
 class EffectSums(NamedTuple):
@@ -27,13 +28,20 @@ class EffectSums(NamedTuple):
     residuals: Floats
     """For each feature and offset, the summed products of a site's chance and the residual."""
 
+    @classmethod
+    def add(cls, parts: Sequence["EffectSums"]) -> "EffectSums":
+        nothing = cls(np.zeros(len(_OFFSETS)), np.zeros((3, len(_OFFSETS))))
+        return cls(*(np.sum(column, axis=0) for column in zip(nothing, *parts, strict=True)))
 
-def sum_effects(tracks: Tracks, sites: Integers, chances: Singles) -> EffectSums:
-    marks = np.zeros(len(tracks.bases), np.float32)
+
+def sum_effects(found: SignalAlignment, sites: Integers, chances: Singles) -> EffectSums:
+    """Of one read, whose bases `sites` are modified with these probabilities."""
+    size = len(found.read.bases)
+    marks = np.zeros(size + len(_OFFSETS), np.float32)
     marks[sites] = chances
-    overlaps = chances @ marks.take(sites[:, None] + np.arange(len(_OFFSETS)))
-    around = tracks.z.take(sites[:, None] + _OFFSETS, axis=0).clip(-_LARGEST_Z, _LARGEST_Z)
-    return EffectSums(overlaps, np.tensordot(chances, around, 1).T)
+    around = sites[:, None] + np.arange(len(_OFFSETS))
+    z = np.pad(standardised(found, size), ((EFFECT_REACH, EFFECT_REACH), (0, 0)))
+    return EffectSums(chances @ marks[around], np.tensordot(chances, z[around], 1).T)
 
 
 def fit_effects(sums: EffectSums, chemistry: Chemistry, shared: Floats) -> Effects | None:

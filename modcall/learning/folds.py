@@ -4,7 +4,7 @@ Each read that was learned from belongs to a fold, and each fold has a table tha
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, replace
 from hashlib import sha256
 from pathlib import Path
@@ -19,11 +19,18 @@ from modcall.tables.table import Effects, KmerTable, Shifts
 
 log = logging.getLogger(__name__)
 
+FOLDS = 4
+
 
 class Folds(NamedTuple):
     of_read: Mapping[str, int]
     tables: Sequence[KmerTable]
     """They differ from the whole table in their shifts and effects."""
+
+
+def assign_folds(reads: Iterable[str]) -> dict[str, int]:
+    """By the read's name, so that all its alignments stay together."""
+    return {name: number % FOLDS for number, name in enumerate(dict.fromkeys(reads))}
 
 
 def folds_beside(table: Path) -> Path:

@@ -9,13 +9,13 @@ from scipy.special import expit, logit
 
 from modcall.chemistry.modifications import Modification
 from modcall.figures import save_figure
-from modcall.learning.findings import Finding
-from modcall.learning.observing import Observations
 from modcall.learning.study import Study
+from modcall.learning.updating import Observations
+from modcall.learning.verdict import Finding
 from modcall.predict import Evidence
 from modcall.predict.shifts import shifts_at
 from modcall.tables.combining import only
-from modcall.tables.table import Floats, KmerTable
+from modcall.tables.table import KmerTable
 
 _MOST_DRAWN = 5000
 _MODIFIED, _UNMODIFIED = "#d55e00", "#0072b2"
@@ -33,13 +33,15 @@ def draw(start: KmerTable, result: Study, path: Path) -> None:
             zip(start.modifications, grid, strict=True)
         ):
             learned = result.learned[mod.name]
-            _draw_populations(left, mod, result.findings[mod.name], learned.llr)
+            _draw_populations(left, mod, result.findings[mod.name])
             _draw_shifts(middle, only(start, [number]), learned.seen, "Before learning")
             _draw_shifts(right, learned.table, learned.seen, "After, on the same reads")
     save_figure(figure, path, dpi=110)
 
 
-def _draw_populations(axes: Axes, mod: Modification, finding: Finding, llr: Floats) -> None:
+def _draw_populations(axes: Axes, mod: Modification, finding: Finding) -> None:
+    llr = finding.llr
+    assert llr is not None
     chance = expit(llr + logit(np.clip(finding.share, 1e-3, 1 - 1e-3)))
     axes.hist(
         [llr, llr],

@@ -1,56 +1,50 @@
 """Expectation-maximisation: reads are judged by a table, and the table is updated from the reads.
 
-The reads are split in two, and each half is only ever judged by a table learned from the other. So
-no read can vouch for its own noise, and every figure is a held-out one. Each round updates the
-same prior afresh, so no evidence counts twice.
+The read-sites are split in two, and each half is only ever judged by a table learned from the
+other. So no read can vouch for its own noise and, where many positions are modified, no position
+for its own error. Each round updates the same prior afresh, so no evidence counts twice.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import cycle
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 from modcall.engines.native import CoarseAlignment, NativeEngine
-from modcall.engines.results import SignalAlignment
+from modcall.engines.results import KmerStatistics, SignalAlignment
 from modcall.errors import ReadSkipped
-from modcall.kernels import Singles
+from modcall.kernels import Integers, Singles
+from modcall.learning.beliefs import SUREST, Scored, along_reads, prior_odds
 from modcall.learning.effects import EffectSums, fit_effects, sum_effects
-from modcall.learning.observing import (
-    LETTER,
-    NEVER,
+from modcall.learning.folds import FOLDS
+from modcall.learning.guessing import half_by_position, is_spread_out
+from modcall.learning.rivals import NEVER, Rival, joined, with_rival_sites
+from modcall.learning.sample import LETTER, UNLABELLED, Example, Mapper
+from modcall.learning.updating import (
     Observations,
-    count_contexts,
-    observe,
+    allow_for_other_runs,
+    limit_claims,
+    rescaled,
+    update,
 )
-from modcall.learning.rivals import Rival
-from modcall.learning.sample import UNLABELLED, Example
-from modcall.learning.tracks import Tracks, position_keys
-from modcall.learning.updating import allow_for_other_runs, limit_claims, rescaled, update
 from modcall.predict.shifts import shifts_at
-from modcall.reads.read import Candidates
-from modcall.stats.fractions import FRACTION, estimate_fraction
-from modcall.stats.priors import along_reads
-from modcall.tables.combining import join
 from modcall.tables.table import Effects, Floats, KmerTable
 
-Mapper = Callable[..., Iterable[Any]]
-
-FOLDS = 4
-"""An even number: folds of one parity make up a half."""
-MOST_ROUNDS = 15
-_ALIGNING_ROUNDS = (1, 3), (1, 2, 4, 7, 10, 13)
-"""Where most k-mers hold no site, and where most do."""
-_LEAST_ROUNDS = 3
-_SETTLED = 0.035
-"""Rounds end when the shifts move by less than this share of their size."""
-_LEAST_FRACTION = 0.02
+_MOST_ROUNDS = 15
+_SETTLED = 0.04
+"""Rounds end when the shifts move by less than this fraction of their size."""
+_MOMENTUM = 0.9
+"""The fraction of each round's step that is taken again, since it is always too short."""
 _LABEL_ODDS = 50.0
-"""That a site labelled as modified is: enzymes and bisulfite both miss some."""
-_MOMENTUM = 0.9  # the share of each round's step that is taken again: it is always too short
+"""Prior odds that a `modified` label is correct: enzymes and bisulfite both miss some sites."""
+
+Grouper = Callable[[NDArray[np.void]], Integers]
+"""The group of each read-site, or -1 if its group is not believed to hold the modification."""
 
 
 @dataclass(frozen=True)
@@ -58,70 +52,64 @@ class Learned:
     table: KmerTable
     folds: Sequence[KmerTable]
     """For each fold, a table that did not see its reads."""
+    halves: Sequence[KmerTable]
+    """For each half of the positions, a table that did not see it; none unless sites are deep."""
     seen: Observations
-    llr: Singles
-    """Of each wanted read-site that was scored, by a table that did not see it."""
     reads: int
     rounds: int
-
-
-def assign_folds(examples: Sequence[Example]) -> dict[str, int]:
-    """By the read's name, so that all its alignments stay together."""
-    names = dict.fromkeys(one.read.id for one in examples)
-    return {name: number % FOLDS for number, name in enumerate(names)}
 
 
 def learn_shifts(
     prior: KmerTable,
     examples: Sequence[Example],
-    chances: Sequence[Singles],
+    fold_of: Mapping[str, int],
+    guessed: Sequence[Singles],
+    group_of: Grouper,
     rivals: Sequence[Rival],
     shared: Floats,
-    mapper: Mapper = map,
+    mapper: Mapper,
 ) -> Learned:
-    """`chances` are a first guess at which candidates of each read are modified.
+    """`guessed` has, for each read, the probability that each of its bases is modified.
 
-    `shared` is the share of each feature's variance that the reads at a position have in common.
+    `shared` is the fraction of each feature's variance that the reads at a position have in common.
     """
-    reads = [
-        _with_rivals(one, own, [rival.odds[number] for rival in rivals])
-        for number, (one, own) in enumerate(zip(examples, chances, strict=True))
-    ]
-    fold_of = assign_folds(examples)
-    folds = [
-        _Fold([r for r in reads if len(r[0].sites) and fold_of[r[0].read.id] == n], len(rivals))
-        for n in range(FOLDS)
-    ]
+    reads = _Reads(examples, fold_of, guessed, group_of, rivals)
+    folds = reads.split(reads.is_deep_and_spread_out, [])
     # The first round knows only that the levels may differ, so a wrong prior cannot trap it.
     tables = previous = [rescaled(prior, 0)] * 2
-    is_settled, bases = False, sum(len(one.read.bases) for one in examples)
-    is_dense = prior.k * sum(len(one.labels) for one in examples) > 0.8 * bases
-    for number in range(1, MOST_ROUNDS + 1):
-        is_last = is_settled or number == MOST_ROUNDS
-        engines = [NativeEngine(reduce(join, [r.table for r in rivals], table)) for table in tables]
-        observe_fold = partial(
-            _Fold.observe, is_aligning=number in _ALIGNING_ROUNDS[is_dense], everywhere=is_last
-        )
-        list(mapper(observe_fold, folds, cycle(engines)))
-        if is_last:
-            break
-        fraction = estimate_fraction(np.concatenate([fold.llr[fold.is_open] for fold in folds]))
-        for fold in folds:
-            fold.weigh(np.clip(fraction[FRACTION], _LEAST_FRACTION, 1 - _LEAST_FRACTION))
-        halves = [Observations.pool([fold.seen for fold in folds[n::2]]) for n in (1, 0)]
-        updated = [update(prior, seen, uncertainty=False) for seen in halves]
+    for number in range(1, _MOST_ROUNDS):
+        engines = [NativeEngine(joined(table, rivals)) for table in tables]
+        is_aligning = number in (1, 3) or (reads.is_dense and number % 3 == 2)
+        seen = list(mapper(partial(reads.observe, is_aligning), folds, cycle(engines)))
+        if number > 1:
+            reads.weigh()
+        halves = [Observations.pool(seen[n::2]) for n in (1, 0)]
+        updated = [update(prior, half, uncertainty=False) for half in halves]
         before, after = (shifts_at(one[0], halves[0].kmers) for one in (previous, updated))
         moved = halves[0].count @ (after - before) ** 2 / (halves[0].count @ after**2 + 1e-9)
-        is_settled = number >= _LEAST_ROUNDS and float(moved) < _SETTLED**2
-        momentum = 0 if is_settled or number in (1, MOST_ROUNDS - 1) else _MOMENTUM
-        tables, previous = _for_next_round(previous, updated, momentum, 0.25**number), updated
-    return _conclude(prior, folds, shared, number)
+        if number > 2 and moved < _SETTLED**2:
+            break
+        tables = _for_next_round(previous, updated, _MOMENTUM * (number > 1), 0.25**number)
+        previous = updated
+
+    # The last round is split by read, as the folds are, and so may learn each site's own shifts.
+    by_position = halves if reads.is_deep_and_spread_out else []
+    if by_position:
+        halves = [Observations.pool(seen[2:]), Observations.pool(seen[:2])]
+        updated = [update(prior, half, uncertainty=False) for half in halves]
+    tables = _for_next_round(updated, updated, 0, 0.25**number)
+    engines = [NativeEngine(joined(table, rivals)) for table in tables]
+    folds = reads.split(False, folds)
+    seen, sums = zip(*mapper(reads.observe_everywhere, folds, cycle(engines)), strict=True)
+    whole, *parts = _conclude(prior, seen, sums, by_position, shared, reads.positions)
+    count = sum(task.aligned is not None for fold in folds for task in fold)
+    return Learned(whole, parts[:FOLDS], parts[FOLDS:], Observations.pool(seen), count, number + 1)
 
 
 def _for_next_round(
-    before: Sequence[KmerTable], after: Sequence[KmerTable], momentum: float, vagueness: float
+    before: Sequence[KmerTable], after: Sequence[KmerTable], momentum: float, doubt: float
 ) -> list[KmerTable]:
-    """The shifts become ever more certain: a vague state also claims every site that fits badly.
+    """The uncertainties shrink to `doubt` of their size, or they would claim every poor fit.
 
     Both halves go on by their mean step. By their own, they would swing against each other.
     """
@@ -131,9 +119,7 @@ def _for_next_round(
         replace(
             table,
             shifts=tuple(
-                replace(
-                    window, level=window.level + step, uncertainty=vagueness * window.uncertainty
-                )
+                replace(window, level=window.level + step, uncertainty=doubt * window.uncertainty)
                 for window, step in zip(table.shifts, steps, strict=True)
             ),
         )
@@ -141,126 +127,147 @@ def _for_next_round(
     ]
 
 
-def _with_rivals(
-    one: Example, chances: Singles, rivals: Sequence[Singles]
-) -> tuple[Example, Singles]:
-    """The rivals' sites become candidates too. The odds are of the letters from `LETTER` on."""
-    own = one.candidates.index
-    index = reduce(np.union1d, map(np.flatnonzero, rivals), own)
-    rows, wanted = index.searchsorted(own), np.zeros(len(index), bool)
-    labels, first = one.read.bases[index].astype(np.int8), np.zeros(len(index))
-    wanted[rows], labels[rows], first[rows] = one.candidates.wanted, one.labels, chances
-    first = first.clip(_LEAST_FRACTION, 1 - _LEAST_FRACTION)
-    odds = np.column_stack([first / (1 - first), *(rival[index] + NEVER for rival in rivals)])
-    return Example(one.read, Candidates(index, wanted), labels), odds
-
-
-def _conclude(prior: KmerTable, folds: Sequence["_Fold"], shared: Floats, rounds: int) -> Learned:
-    seen, sums = (
-        Observations.pool([fold.seen for fold in folds]),
-        [fold.sum_effects() for fold in folds],
-    )
-    shared = shared / max(count_contexts(seen), 1)
-
-    def effects(without: int | None) -> Effects | None:
-        parts = [part for n, part in enumerate(sums) if part and n != without]
-        total = (
-            EffectSums(*(np.sum(column, axis=0) for column in zip(*parts, strict=True)))
-            if parts
-            else None
-        )
-        return total and fit_effects(total, prior.chemistry, shared)
-
-    table, whole = limit_claims(update(prior, seen, uncertainty=True), prior, seen), effects(None)
-    positions = len(np.unique(np.concatenate([fold.keys[fold.is_scored] for fold in folds])))
+def _conclude(
+    prior: KmerTable,
+    by_fold: Sequence[Observations],
+    sums: Sequence[EffectSums],
+    halves: Sequence[Observations],
+    shared: Floats,
+    positions: int,
+) -> list[KmerTable]:
+    """The table from all folds, then one without each fold, and one from each of `halves`."""
+    seen, total = Observations.pool(by_fold), EffectSums.add(sums)
+    shared = shared / max(seen.contexts, 1)
+    table = limit_claims(update(prior, seen, uncertainty=True), prior, seen)
+    whole = fit_effects(total, prior.chemistry, shared)
     table = replace(
         allow_for_other_runs(table, prior, positions), effects=(whole,) if whole else ()
     )
-    tables = []
-    for n in range(FOLDS):
-        others = Observations.pool([fold.seen for fold in (*folds[:n], *folds[n + 1 :])])
+    tables = [table]
+    without = [Observations.pool([*by_fold[:n], *by_fold[n + 1 :]]) for n in range(FOLDS)]
+    for n, others in enumerate([*without, *halves]):
         part = limit_claims(update(prior, others, uncertainty=False), prior, seen)
         shifts = tuple(
             replace(w, level=own.level) for w, own in zip(table.shifts, part.shifts, strict=True)
         )
-        tables.append(
-            replace(table, shifts=shifts, effects=(effects(n) or Effects.none(),) if whole else ())
-        )
-    llr = np.concatenate([fold.llr[fold.is_scored] for fold in folds])
-    reads = sum(len(fold.aligned) for fold in folds)
-    return Learned(table, tables, seen, llr, reads, rounds)
+        effects = fit_effects(EffectSums.add([*sums[:n], *sums[n + 1 :]]), prior.chemistry, shared)
+        effects = effects or Effects.none()
+        tables.append(replace(table, shifts=shifts, effects=(effects,) if whole else ()))
+    return tables
 
 
-class _Fold:
-    """Some reads, and what is believed of their candidates, read after read."""
+@dataclass
+class _Task:
+    """A read, or the candidates of a read that lie in one half of the positions."""
 
-    def __init__(self, reads: Sequence[tuple[Example, Singles]], rivals: int) -> None:
-        self._examples = examples = [one for one, _ in reads]
-        self._bounds = np.cumsum([0, *(len(one.labels) for one in examples)], dtype=np.int32)
+    number: int
+    example: Example
+    rows: slice
+    first: CoarseAlignment | None
+    """Its scale is kept, or the table could shrink while the reads were stretched."""
+    aligned: CoarseAlignment | None = None
 
-        def joined(parts: Iterable[np.ndarray], dtype: type) -> np.ndarray:
-            return np.concatenate([np.zeros(0, dtype), *parts], None, dtype=dtype, casting="unsafe")
 
-        self.labels = joined((one.labels for one in examples), np.int8)
-        self._wanted = joined((one.candidates.wanted for one in examples), bool)
-        keys = (position_keys(one.read)[one.candidates.index] for one in examples)
-        self.keys = joined(keys, np.int64)
-        self._odds = np.ones((len(self.labels), LETTER + 1 + rivals), np.float32)
-        self._odds[:, LETTER:] = joined((odds for _, odds in reads), np.float32).reshape(
-            -1, 1 + rivals
-        )
-        self._set_odds(self._odds[:, LETTER])
-        self.aligned: dict[int, CoarseAlignment] = {}
-        self._first: dict[int, CoarseAlignment] = {}
-        """Their scales are kept, or the table could shrink while the reads were stretched."""
-        self._alignments: Sequence[SignalAlignment] = []
+class _Reads:
+    """The reads, and what is believed of their candidates, read after read."""
 
-    def observe(self, engine: NativeEngine, *, is_aligning: bool, everywhere: bool) -> None:
-        spans = [slice(*pair) for pair in zip(self._bounds, self._bounds[1:], strict=False)]
-        for n, one in enumerate(self._examples if is_aligning else ()):
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        fold_of: Mapping[str, int],
+        guessed: Sequence[Singles],
+        group_of: Grouper,
+        rivals: Sequence[Rival],
+    ) -> None:
+        self._fold_of = fold_of
+        examples, of_rivals = zip(*(with_rival_sites(one, rivals) for one in examples), strict=True)
+        self._examples, counts = examples, [len(one.labels) for one in examples]
+        self._bounds, self._read = np.cumsum([0, *counts]), np.arange(len(counts)).repeat(counts)
+        self._about = np.concatenate([one.about() for one in examples])
+        self._labels = np.concatenate([one.labels for one in examples])
+        self._is_wanted = np.concatenate([one.candidates.wanted for one in examples])
+        self._group = group_of(self._about)
+        self._llr = np.full(len(self._read), np.nan, np.float32)
+        self._odds = np.ones((len(self._read), LETTER + 1 + len(rivals)), np.float32)
+        self._odds[:, LETTER + 1 :] = np.concatenate(of_rivals)
+        pairs = zip(examples, guessed, strict=True)
+        chances = np.concatenate([own[one.candidates.index] for one, own in pairs])
+        chances[~self._is_wanted] = chances[self._is_wanted].mean()
+        self._believe(logit(chances.clip(SUREST, 1 - 1 / _LABEL_ODDS)))
+        self._has_tracts = True
+
+        keys, chances = self._about["key"][self._is_wanted], chances[self._is_wanted]
+        self.positions = len(np.unique(keys[chances > np.median(chances) / 2]))
+        is_deep = len(keys) > 2 * len(np.unique(keys))
+        self.is_deep_and_spread_out = is_deep and is_spread_out(keys)
+        self.is_dense = 8 * chances.sum() > 0.5 * sum(len(one.read.bases) for one in examples)
+
+    def split(self, by_position: bool, earlier: list[list[_Task]]) -> list[list[_Task]]:
+        """Four sets of tasks. Those of one parity make up a half."""
+        firsts = {task.number: task.first for fold in earlier for task in fold}
+        folds: list[list[_Task]] = [[] for _ in range(FOLDS)]
+        for number, one in enumerate(self._examples):
+            rows, fold = slice(*self._bounds[number : number + 2]), self._fold_of[one.read.id]
+            halves = half_by_position(self._about["key"][rows])
+            parts = {fold: one}
+            if by_position:
+                parts = {half + 2 * (fold % 2): one.wanting(halves == half) for half in (0, 1)}
+            for place, part in parts.items():
+                if len(part.sites):
+                    folds[place].append(_Task(number, part, rows, firsts.get(number)))
+        return folds
+
+    def observe(self, is_aligning: bool, tasks: list[_Task], engine: NativeEngine) -> Observations:
+        found = filter(None, (self._observe(task, engine, is_aligning, False) for task in tasks))
+        return Observations.of(engine.table, [statistics for statistics, _ in found])
+
+    def observe_everywhere(
+        self, tasks: list[_Task], engine: NativeEngine
+    ) -> tuple[Observations, EffectSums]:
+        statistics, sums = [], []
+        for task in tasks:
+            if (found := self._observe(task, engine, True, True)) and found[1]:
+                log_odds = np.log(self._odds[task.rows, LETTER]) + self._llr[task.rows]
+                chances = np.nan_to_num(expit(log_odds))
+                statistics.append(found[0])
+                sums.append(sum_effects(found[1], task.example.candidates.index, chances))
+        return Observations.of(engine.table, statistics), EffectSums.add(sums)
+
+    def _observe(
+        self, task: _Task, engine: NativeEngine, is_aligning: bool, everywhere: bool
+    ) -> tuple[KmerStatistics, SignalAlignment | None] | None:
+        odds, candidates = self._odds[task.rows], task.example.candidates
+        if is_aligning:
             with suppress(ReadSkipped):
-                odds = self._odds[spans[n]]
-                if n in self._first:
-                    self.aligned[n] = engine.realign(self._first[n], one.candidates, odds)
+                if task.first:
+                    task.aligned = engine.realign(task.first, candidates, odds)
                 else:
-                    self.aligned[n] = engine.align_coarsely(one.read, one.candidates, odds)
-                    self._first[n] = self.aligned[n]
-        numbers, k = sorted(self.aligned), engine.table.k
-        self.llr = np.full(len(self.labels), np.nan, np.float32)
-        self.seen, self._alignments = (
-            Observations(np.zeros((0, k), np.uint8), *np.zeros((3, 0))),
-            [],
-        )
-        if numbers:
-            found = observe(
-                engine,
-                [self.aligned[n] for n in numbers],
-                [self._odds[spans[n]] for n in numbers],
-                everywhere,
-            )
-            rows = np.concatenate([np.arange(spans[n].start, spans[n].stop) for n in numbers])
-            otherwise = 1 + (self._odds[rows, LETTER + 1 :] * np.exp(found.llr[:, 1:])).sum(axis=1)
-            usually = 1 + (self._odds[rows, LETTER + 1 :] * (found.llr[:, 1:] > -50)).sum(axis=1)
-            self.llr[rows] = found.llr[:, 0] - np.log(otherwise / usually)
-            self.seen, self._alignments, self._rows = found.kmers, found.alignments, rows
-        self.is_scored = self._wanted & (self.llr > -50)
-        self.is_open = self.is_scored & (self.labels == UNLABELLED)
-
-    def weigh(self, fraction: float) -> None:
-        """The next round's odds, from the sample's fraction and each read's other sites."""
-        llr = np.where(self.is_scored, self.llr, 0)
-        rates, positions = np.full_like(llr, fraction), (self.keys >> 1).astype(np.uint32)
-        odds = fraction / (1 - fraction) * np.exp(along_reads(llr, rates, positions, self._bounds))
-        self._set_odds(odds.clip(1 / _LABEL_ODDS, _LABEL_ODDS))
-
-    def sum_effects(self) -> EffectSums | None:
-        if not self._alignments:
+                    task.aligned = engine.align_coarsely(task.example.read, candidates, odds)
+                    task.first = task.aligned
+        if task.aligned is None:
             return None
-        tracks = Tracks.of([found.read for found in self._alignments], self._alignments)
-        sites = tracks.locate([self._examples[n].candidates.index for n in sorted(self.aligned)])
-        odds = self._odds[:, LETTER] * np.exp(np.where(self.is_scored, self.llr, -50))
-        return sum_effects(tracks, sites, (odds / (1 + odds))[self._rows])
+        evidence, statistics, alignment = engine.observe(task.aligned, odds, everywhere)
+        # The ratio is against the unmodified base or a competing modification, by their odds.
+        others = odds[:, LETTER + 1 :] * (evidence.llr[:, 1:] > -50)
+        otherwise = (1 + (others * np.exp(evidence.llr[:, 1:])).sum(axis=1)) / (1 + others.sum(1))
+        llr = evidence.llr[:, 0] - np.log(otherwise)
+        self._llr[task.rows][candidates.wanted] = llr[candidates.wanted]
+        return statistics, alignment
 
-    def _set_odds(self, unlabelled: Singles) -> None:
-        known = np.where(self.labels == LETTER, _LABEL_ODDS, NEVER)
-        self._odds[:, LETTER] = np.where(self.labels == UNLABELLED, unlabelled, known)
+    def weigh(self) -> None:
+        """The E step: each read-site's odds, from its group, its site and its read."""
+        is_open = (self._llr > -50) & (self._labels == UNLABELLED) & (self._group >= 0)
+        if not is_open.any():
+            return
+        rows = Scored(self._about, self._llr[:, None], self._read).where(is_open)
+        own = prior_odds(rows, self._group[is_open])
+        clustered = along_reads(rows, own) if self._has_tracts else None
+        self._has_tracts = clustered is not None
+        log_odds = np.full(len(is_open), logit(expit(own.log_odds).mean()))
+        log_odds[is_open] = (clustered or own).log_odds
+        self._believe(log_odds.clip(logit(SUREST), np.log(_LABEL_ODDS)))
+
+    def _believe(self, log_odds: Floats) -> None:
+        odds = np.where(self._group >= 0, np.exp(log_odds), NEVER)
+        known = np.where(self._labels == LETTER, _LABEL_ODDS, NEVER)
+        self._odds[:, LETTER] = np.where(self._labels == UNLABELLED, odds, known)

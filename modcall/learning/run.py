@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from modcall.engines.adaptation import adapt
 from modcall.errors import ModcallError, UsageError
 from modcall.files import atomic_output, check_output
-from modcall.learning.findings import Finding
 from modcall.learning.folds import folds_beside, write_folds
-from modcall.learning.sample import Sample
+from modcall.learning.sample import Sample, sample_of
 from modcall.learning.study import Study, study
+from modcall.learning.verdict import Finding
 from modcall.predict.choice import LEARNED_AT, model_files, starting_table
 from modcall.reads.inputs import Inputs, PathName, several
 from modcall.reads.readset import ReadSet
@@ -25,8 +26,8 @@ from modcall.workers import available_cores
 log = logging.getLogger(__name__)
 
 CAUTION = (
-    "The current differs at these sites, and no other measured modification, neighbouring base or "
-    "sequence variant fits better. That does not prove which modification it is"
+    "The current differs at these sites, and no measured modification or sequence variant fits "
+    "as well. That does not prove which modification it is"
 )
 
 
@@ -75,19 +76,20 @@ def learn(
         has_sites = sample_reads or either.inputs.sites or either.inputs.motifs
         targets = either.targets(start.modifications if has_sites else ())
         sample, control = (
-            Sample.of(reads.inputs.name, draw_reads(reads, targets, max_reads, seed))
+            sample_of(reads, targets, seed, draw_reads(reads, targets, max_reads, seed))
             if reads
             else None
             for reads in (sample_reads, control_reads)
         )
+        adaptation = adapt([*filter(None, (sample_reads, control_reads))], targets, seed)
         if sample and (modified or truth):
             sample = _label(sample, start, truth, either)
-    if sample and len({one.read.id for one in sample.examples}) < 2:
-        raise ModcallError(
-            f"{sample.name} has only one read to use, and no other could check it; give more"
-        )
-    with ThreadPoolExecutor(threads or available_cores()) as pool:
-        result = study(start, sample, control, seed, pool.map)
+        if sample and len({one.read.id for one in sample.examples}) < 2:
+            raise ModcallError(
+                f"{sample.name} has only one read to use, and no other could check it; give more"
+            )
+        with ThreadPoolExecutor(threads or available_cores()) as pool, adaptation.applied():
+            result = study(start, sample, control, pool.map, trusts_control=True)
     notes = {**result.table.provenance, "seed": str(seed)}
     if sample and samples.sample:
         _require_all(result.findings, sample.name)

@@ -1,16 +1,20 @@
 """From observed shifts to a table."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
-from modcall.learning.observing import LETTER, Observations, count_contexts
+from modcall.engines.results import KmerStatistics
+from modcall.learning.beliefs import SUREST
+from modcall.learning.sample import LETTER
+from modcall.predict import Evidence
 from modcall.predict.shifts import condition_shifts, shifts_at
-from modcall.tables.table import Floats, KmerTable, all_kmers, parent_codes
+from modcall.tables.table import Floats, KmerTable, all_kmers, parent_codes, unpack_kmers
 
-_LEAST_SEEN = 0.5
 _CARRIED_OVER = 0.5
 """The most that is believed of what the kernel claims to have learned of other contexts."""
 _HALF_CARRIED = 8.0  # distinct sites at which half as much is believed
@@ -18,6 +22,54 @@ _FEW_POSITIONS = 30.0
 _OTHER_RUN = 0.6, 1.5
 """What is uncertain about an RNA shift in another run: this share of it, and this many pA. They
 were chosen on two unmodified samples."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Sums over the times that each modified k-mer was seen."""
+
+    kmers: Codes
+    count: Floats
+    precision: Floats
+    weighted_shift: Floats
+    """The shift from the unmodified k-mer, times its precision."""
+
+    @classmethod
+    def of(cls, table: KmerTable, reads: Sequence[KmerStatistics]) -> Self:
+        """The k-mers that hold the table's first modification and no other."""
+        if not reads:
+            return cls(np.zeros((0, table.k), np.uint8), *np.zeros((3, 0)))
+        _, *columns = map(np.concatenate, zip(*reads, strict=True))
+        is_sound = np.isfinite(columns[2] * columns[3]) & (columns[3] > 0)
+        row, posterior, residual, precision = (column[is_sound] for column in columns)
+        rows, group = np.unique(row, return_inverse=True)
+        kmers = unpack_kmers(rows, table.letters, table.k)
+        is_kept = kmers.max(axis=1, initial=0) == LETTER
+        count, precision, weighted = (
+            np.bincount(group, column, len(rows))[is_kept]
+            for column in (posterior, precision, precision * residual)
+        )
+        kmers = kmers[is_kept]
+        return cls(kmers, count, precision, weighted + precision * shifts_at(table, kmers))
+
+    @classmethod
+    def pool(cls, parts: Sequence[Self]) -> Self:
+        kmers, *sums = map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True))
+        rows = kmers @ (LETTER + 1) ** np.arange(kmers.shape[1])
+        _, first, group = np.unique(rows, return_index=True, return_inverse=True)
+        return cls(kmers[first], *(np.bincount(group, part).astype(float) for part in sums))
+
+    @property
+    def shift(self) -> Floats:
+        return self.weighted_shift / self.precision
+
+    @property
+    def contexts(self) -> float:
+        """The effective number of different sequence contexts that were seen."""
+        return float(self.count.sum() ** 2 / (self.count @ self.count + 1e-9) / self.kmers.shape[1])
+
+    def against(self, table: KmerTable) -> Evidence:
+        return Evidence(self.kmers, self.shift - shifts_at(table, self.kmers), 1 / self.precision)
 
 
 def generality(positions: int) -> float:
@@ -71,7 +123,7 @@ def limit_claims(table: KmerTable, prior: KmerTable, seen: Observations) -> Kmer
 
     From a single site, they go back nearly all the way.
     """
-    contexts, parents = count_contexts(seen), parent_codes(table.modifications)
+    contexts, parents = seen.contexts, parent_codes(table.modifications)
     believed, shifts = contexts**2 / (contexts**2 + _HALF_CARRIED**2), []
     for window, before in zip(table.shifts, prior.shifts, strict=True):
         is_new = _are_new(
@@ -94,6 +146,6 @@ def _are_new(seen: Codes, count: Floats, parents: Codes) -> NDArray[np.bool_]:
     for position in range(width):
         held = seen[:, position] == LETTER
         for bases, seen_bases in zip(parents[rows].T, parents[seen[held]].T, strict=True):
-            is_unseen = np.bincount(seen_bases, count[held], 4) < _LEAST_SEEN
+            is_unseen = np.bincount(seen_bases, count[held], 4) < 0.5 + SUREST * count[held].sum()
             is_new |= (rows[:, position] == LETTER) & is_unseen[bases]
     return is_new

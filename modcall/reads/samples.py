@@ -11,7 +11,7 @@ import numpy as np
 from modcall.errors import ModcallError, UsageError
 from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.inputs import Inputs, PathName
-from modcall.reads.pool import pool_alignments
+from modcall.reads.pool import BUDGET, pool_alignments
 from modcall.reads.read import Candidates, Read
 from modcall.reads.readset import Entry, ReadSet
 from modcall.reads.targets import Targets
@@ -137,6 +137,25 @@ def draw_reads(
 def draw_overlapping(
     reads: ReadSet, targets: Targets, bases: int, seed: int
 ) -> list[tuple[Read, Candidates]]:
+    """The first reads of `overlapping_entries`."""
+    entries = overlapping_entries(reads, targets, bases, seed)[:_MOST_OVERLAPPING]
+    drawn = list(reads.iterate(replace(targets, regions=None), entries))
+    reads.release()
+    return drawn
+
+
+def run_bases(reads: ReadSet, targets: Targets, seed: int) -> float:
+    """About how many bases the usable reads of the whole run have, whatever the regions are."""
+    pool = pool_alignments(reads.alignments, targets.sites, seed)
+    lengths = pool["end"] - pool["start"].astype(float)
+    some = pool[:: len(pool) // _MOST_OVERLAPPING + 1]
+    usable = reads.first_usable(some, replace(targets, regions=None), len(some), seed)
+    is_whole = lengths.sum() < BUDGET / 2
+    whole = lengths.sum() if is_whole else lengths.mean() * max(reads.signals.count, len(pool))
+    return float(whole * len(usable) / max(len(some), 1))
+
+
+def overlapping_entries(reads: ReadSet, targets: Targets, bases: int, seed: int) -> list[Entry]:
     """Reads with about so many bases, which pile up as deeply as the run allows.
 
     They come from a few stretches of the reference, the same ones in every sample and whatever the
@@ -154,11 +173,7 @@ def draw_overlapping(
     order = stretch.argsort(kind="stable")
     rows = pool[order[np.arange(len(order)) - stretch[order].searchsorted(stretch[order]) < _DEEP]]
     enough = (rows["read_end"] - rows["read_start"]).clip(max=_STRETCH).cumsum().searchsorted(bases)
-    drawn = list(
-        reads.iterate(targets, reads.entries_of(rows[: enough + 1][:_MOST_OVERLAPPING], targets))
-    )
-    reads.release()
-    return drawn
+    return reads.entries_of(rows[: enough + 1], targets)
 
 
 def _from_anywhere(

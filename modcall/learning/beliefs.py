@@ -1,0 +1,144 @@
+"""What the model believes of each read-site, given scores that act like log-likelihood ratios.
+
+`fit` is the whole model, as `call` fits it. `prior_odds` is a light version of it for the E step:
+the same likelihood for each site, with a maximum-likelihood prior on the fractions of each group.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from modcall.kernels import Integers, Singles
+from modcall.model.fitting import Model, fit_model
+from modcall.model.groups import FLAT
+from modcall.model.likelihood import FRACTIONS
+from modcall.model.null import EM_STEPS, expected_counts, fit_null
+from modcall.model.posterior import Posterior, prior_log_odds, site_likelihoods
+from modcall.model.sites import Design, Reads, ReadSites, Sites, read_sites
+from modcall.model.tracts import Molecules, fit_chain, probabilities
+
+SUREST = 1e-3
+"""No read-site is believed to be modified, or unmodified, with less doubt than this."""
+
+
+class Scored(NamedTuple):
+    """Read-sites, read after read and in their order along each read."""
+
+    about: NDArray[np.void]
+    llr: Singles
+    """A column for each modification that the base may carry. The first is being learned."""
+    read: Integers
+
+    def where(self, mask: NDArray[np.bool_]) -> "Scored":
+        return Scored(*(column[mask] for column in self))
+
+    def sites(self, control: "Scored | None" = None) -> Sites:
+        other = ReadSites(*control[:2]) if control else read_sites([], self.llr.shape[1])
+        return Sites.of(ReadSites(self.about, self.llr), other)
+
+    def as_lone_sites(self) -> Sites:
+        """Each read-site as a site of its own. A null fitted to these has the usual errors."""
+        depth = np.ones(len(self.read), int)
+        return Sites(self.about, Reads(self.llr, depth), Reads(self.llr[:0], 0 * depth))
+
+    def by_read(self, values: np.ndarray) -> np.ndarray:
+        """From the order of the rows of `sites` back to the order of these rows."""
+        found = np.empty_like(values)
+        found[self.about["key"].argsort(kind="stable")] = values
+        return found
+
+    def molecules(self, llr: Singles, log_odds: Singles, junk: Singles) -> Molecules:
+        bounds = np.flatnonzero(np.diff(self.read, prepend=-1, append=-1))
+        return Molecules(llr, log_odds, self.about["key"] >> 1, bounds, junk)
+
+
+class Odds(NamedTuple):
+    log_odds: Singles
+    """For each read-site, of being modified, given all evidence but its own."""
+    llr: Singles
+    """Its own evidence, less its position's error."""
+    junk: Singles
+    """As in `Molecules`."""
+    gain: float
+    """The log-likelihood of the sites, against none of them being modified."""
+
+
+def prior_odds(rows: Scored, groups: Integers, decoys: Scored | None = None) -> Odds:
+    """From each read-site's group, and from the other reads at its site."""
+    sites = rows.sites()
+    decoys = decoys or rows.where(np.zeros(len(groups), bool))
+    null = fit_null(decoys.as_lone_sites(), sites, np.ones(1), Design(uncertainty=0.3))
+    group = groups[np.unique(rows.about["key"], return_index=True)[1]]
+    binned = null.bin(sites, group)
+    found, group, weights = site_likelihoods(null, binned), group[binned.first], binned.weights
+    posterior, gain = np.empty_like(found.by_fraction), 0.0
+    for number in np.unique(group):
+        by_fraction, own = found.by_fraction[group == number], weights[group == number]
+        prior = usual = (FLAT + (FRACTIONS == 0) + (FRACTIONS == 1)) / 3
+        for _ in range(EM_STEPS):
+            prior = (expected_counts(by_fraction, own, prior) + usual) / (own.sum() + 1)
+        posterior[group == number] = by_fraction * prior
+        gain += float(own @ np.log(by_fraction @ prior / by_fraction[:, 0]))
+    cells, log_odds = np.nonzero(binned.counts), np.empty_like(found.llr)
+    present = Posterior(posterior, posterior, *np.ones((2, len(posterior))))
+    log_odds[cells] = prior_log_odds(present, cells[0], found.llr[cells])
+    of_row = binned.of_site.repeat(sites.sample.depth)
+    llr = found.llr[of_row, binned.bins]
+    llr += null.within_bins(sites.sample, binned.strata[of_row], binned.bins)
+    columns = log_odds[of_row, binned.bins], llr, null.junk[binned.strata[of_row], binned.bins]
+    log_odds, llr, junk = map(rows.by_read, columns)
+    return Odds(log_odds, llr, junk, gain)
+
+
+def along_reads(rows: Scored, odds: Odds) -> Odds | None:
+    """The odds given each read's other sites too; None if modification does not cluster there."""
+    llr = odds.llr.clip(logit(SUREST), -logit(SUREST))
+    molecules = rows.molecules(llr, odds.log_odds, odds.junk)
+    if not (chain := fit_chain(molecules)):
+        return None
+    posterior = logit(probabilities(molecules, chain).clip(SUREST**2, 1 - SUREST**2))
+    return odds._replace(log_odds=posterior - llr)
+
+
+class Belief(NamedTuple):
+    """What the whole model makes of the modification that is being learned."""
+
+    model: Model
+    presence: np.ndarray
+    """For each group, the probability that it holds the modification."""
+    rate: tuple[float, float, float]
+    """Given that the likeliest group holds it: the modified fraction of all the read-sites, and the
+    ends of its 95% interval."""
+
+    @property
+    def rests_on_tracts(self) -> bool:
+        return all(one.tracts for one in self.model.groups if one.is_found)
+
+
+def fit(
+    rows: Scored, control: Scored | None, decoys: Sites, design: Design, has_tracts: bool = True
+) -> Belief:
+    """Without `has_tracts`, tracts are no evidence for a group that its sites do not show."""
+    sites = rows.sites(control)
+    model = fit_model(sites, decoys, design, contigs=1)
+    numbers, (llr, junk) = (
+        model.numbers(rows.about),
+        model.null.alone(rows.about["separation"], rows.llr),
+    )
+    members = [numbers == number for number in range(len(model.groups))]
+    model = model.with_tracts(
+        {
+            number: rows.where(is_own).molecules(llr[is_own], 0 * llr[is_own], junk[is_own])
+            for number, is_own in enumerate(members)
+            if has_tracts
+        }
+    )
+    presence = np.array([one.group.presence * one.identity.presence[0] for one in model.groups])
+    rate = np.zeros(3)
+    relative = presence / (presence.max() + 1e-300)
+    for one, is_own, present in zip(model.groups, members, relative, strict=True):
+        own = is_own.mean() * np.array(one.group.rate) * one.identity.share[0]
+        rate += own * [present, present, 1]
+    return Belief(model, presence, (rate[0], rate[1], rate[2]))
