@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.special import log_ndtr, logsumexp, ndtr, softmax
 
 from modcall.kernels import Integers, Singles
-from modcall.model.likelihood import ERRORS, FRACTIONS, likelihoods
+from modcall.model.likelihood import FRACTIONS, likelihoods
 from modcall.model.null import BINS, EM_STEPS, Floats, Null, error_weights
 from modcall.model.sites import Sites
 
@@ -133,6 +133,15 @@ class Scorer:
         # The floor keeps products of two out of the range in which arithmetic is slow.
         return [likelihoods(self.null.bins, strata, own).clip(1e-12) for own in sides]
 
+    def _densities(self, strata: Integers, shares: Floats) -> Floats:
+        """The share of a site's reads that an error of 1 SD would carry across each edge of a bin.
+
+        It is measured on the reads in the bins beside the edge, so it holds if the model is wrong.
+        """
+        widths = np.diff(self.null.edges) / (self.null.slopes[:, None] + 1e-9)
+        widths, inner = (np.pad(one, ((0, 0), (1, 1))) for one in (widths, shares[:, 1:-1]))
+        return (inner[:, 1:] + inner[:, :-1]) / (widths[:, 1:] + widths[:, :-1]).clip(0.1)[strata]
+
     def _score(self, strata: Integers, counts: Singles) -> tuple[Means, Floats]:
         bins, pooled, reads = self.null.bins, counts.sum(axis=1), counts.sum(axis=2)
         plain = bins.unmodified[strata][:, :, None]
@@ -143,18 +152,15 @@ class Scorer:
         blind = likelihoods(bins, strata, pooled)
         fraction = _normalised(np.einsum("sdfe,sde->sf", blind, prior)) @ FRACTIONS
         posterior = _normalised(blind.sum(axis=2) * prior)
-        flat = posterior.reshape(len(strata), -1, 1)
-        expected_change = (change @ flat)[..., 0]
+        expected_change = (change @ posterior.reshape(len(strata), -1, 1))[..., 0]
         expected = (plain[:, :, 0] @ posterior.sum(axis=1)[..., None])[..., 0]
         scores = expected_change / (expected + fraction.clip(0.25, 0.75)[:, None] * expected_change)
         depth = pooled.sum(axis=1, dtype=float)
         shares = pooled / depth[:, None]
         scores -= np.sum(shares * scores, axis=1, keepdims=True)
 
-        weights = scores.astype(np.float32)[:, None]
-        response = (weights @ change).reshape(posterior.shape)
-        level = weights @ plain[:, :, 0] + fraction[:, None, None] * response
-        drift = np.sum(posterior * np.gradient(level, ERRORS[1] - ERRORS[0], axis=2), axis=(1, 2))
+        response = (scores.astype(np.float32)[:, None] @ change).reshape(posterior.shape)
+        drift = np.sum(np.diff(scores) * self._densities(strata, shares), axis=1)
 
         # The size of a difference is known better if each condition has a fraction of its own.
         in_a, in_b = self._likelihoods(strata, counts)
