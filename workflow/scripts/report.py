@@ -10,6 +10,7 @@ from script import run
 
 import modcall
 from modcall.evaluation.text import METRIC_NAMES, figure
+from modcall.reports.page import STYLE
 
 
 def best(panel: Panel, kind: str) -> Row | None:
@@ -29,7 +30,8 @@ def render(panels: list[Panel]) -> str:
     return templates.get_template("report.html").render(
         datasets=[list(group) for _, group in groupby(panels, lambda one: one["dataset"]["name"])],
         summary=[one for one in panels if one["rows"][0]["roc"] and not one["against"]],
-        is_all_simulated=panels[0]["dataset"]["simulated"],
+        is_all_simulated=any(one["dataset"]["simulated"] for one in panels[:1]),
+        style=STYLE.read_text(),
         names=METRIC_NAMES,
         version=modcall.__version__,
     )
