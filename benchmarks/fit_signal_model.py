@@ -191,23 +191,21 @@ def plant(table, read, free, rng):
     seen = table.lookup(kmers)
     shift = seen.level - table.canonical.level[table.parent_index(kmers)]
     smooth = np.convolve(rng.normal(size=len(kmers) + 2), [0.3, 0.9, 0.3], "valid")
-    errors = np.zeros((4, len(kmers)), np.float32)
-    errors[0] = -(shift + smooth * seen.uncertainty * (kmers >= 4).any(axis=1))
+    errors = -(shift + smooth * seen.uncertainty * (kmers >= 4).any(axis=1))
     columns = letter_of[read.bases[index]] - 4
     return Candidates(index, np.ones(len(index), bool)), columns, is_modified, errors
 
 
 def decoy_loss(table, model, pairs, rng):
     table, pairs = with_decoys(table, rng), subset(pairs, BASES[table.chemistry.molecule])
-    tasks, planted = [], [None]
-    engine = NativeEngine(table, model, lambda read: planted[0])
+    tasks, engine = [], NativeEngine(table, model)
     for read, free in pairs * max(
         1, BASES[table.chemistry.molecule] // sum(len(f) for _, f in pairs)
     ):
         candidates, columns, is_modified, errors = plant(table, read, free, rng)
-        planted[0] = errors
         try:
-            tasks.append((engine.align_coarsely(read, candidates), columns, is_modified))
+            aligned = engine.align_coarsely(read, candidates, level_offsets=errors)
+            tasks.append((aligned, columns, is_modified))
         except ReadSkipped:
             continue
 
@@ -231,7 +229,7 @@ def fit_scoring(table, model, pairs, rounds, rng, cutting):
     names = [(p, n) for p, n in names if getattr(getattr(model, p), n) or n in SIGNED | SMALL]
     # Decoys are too sparse to show it. It is set so that de novo tables at every parent base give
     # these reads a mean likelihood ratio near 1.
-    names.remove(("drift", "vagueness_penalty"))
+    names.remove(("drift", "uncertainty_penalty"))
     # Gross errors are rarer at the positions that the context model was trained on than elsewhere.
     names.remove(("drift", "outlier"))
     # The coarse pass, which these trials do not repeat, would scale the variances back.

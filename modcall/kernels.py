@@ -1,4 +1,9 @@
-"""How Numba kernels are compiled: cached on disk, with the maths flags that let loops vectorise."""
+"""How Numba kernels are compiled: cached on disk, with the maths flags that let loops vectorise.
+
+Two classes here extend private parts of Numba, and tests/test_kernel_cache.py fails if either stops
+taking effect. `_Cache` is needed because Numba's own cache can return a stale kernel. `_Library`
+shortens the first run's compiling, which `python benchmarks/plumbing.py --kernels` measures.
+"""
 
 import logging
 import pickle
@@ -15,6 +20,7 @@ import llvmlite
 import numba
 import numpy as np
 from llvmlite.binding import Linkage
+from numba import extending
 from numba.core import codegen, compiler, event, serialize, sigutils, types
 from numba.core.caching import NullCache
 from numba.core.dispatcher import Dispatcher
@@ -44,7 +50,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class _CompileNotice(event.Listener):
-    """Explains the wait, once."""
+    """Tells the user, once, why the first run is slow to start."""
 
     given = False
 
@@ -111,13 +117,13 @@ class _Cache(NullCache):
 @cache
 def _toolchain() -> tuple[str, ...]:
     """The compiler's versions, and the checksums of modcall's extensions to it."""
-    sources = Path(__file__), Path(__file__).with_name("simd.py")
+    sources = Path(__file__), *sorted(Path(__file__).with_name("simd").glob("*.py"))
     versions = sys.version, numba.__version__, llvmlite.__version__, np.__version__
     return *versions, *(sha256(source.read_bytes()).hexdigest() for source in sources)
 
 
 def _describe(value: Any, seen: set[FunctionType]) -> object:
-    """All that Numba compiles from a value: for a kernel, its code and whatever that refers to."""
+    """Describe all of a value that affects compiled code: a kernel's code and all it refers to."""
     match value:
         case Dispatcher():
             return sorted(map(str, value.targetoptions.items())), _describe(value.py_func, seen)
@@ -158,13 +164,14 @@ def _references(function: FunctionType) -> list[object]:
 
 
 class _Library(codegen.JITCodeLibrary):
-    """Optimises a kernel once, as a whole. Numba would do it twice, and each function before."""
+    """Optimises a kernel in one pass. Numba optimises each function, and then the whole twice."""
 
     def _optimize_functions(self, ll_module: Any) -> None:
         ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        # A shared callee may be another copy in the run that compiled it, and round differently.
+        # Each kernel keeps its own copy of its callees. Otherwise the run that compiles it might
+        # link to another kernel's copy, and round differently from runs that load it from disk.
         for function in self._final_module.functions:
             if function.linkage == Linkage.linkonce_odr:
                 function.linkage = Linkage.internal
@@ -180,20 +187,28 @@ class _Compiler(compiler.Compiler):
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use. Inside a kernel no value may be NaN or infinite."""
+    """Compile a function on first use. It must do no arithmetic on NaN or infinite values."""
     return _cached(function)
 
 
 def lean_kernel(function: Function) -> Function:
-    """A kernel that makes no array. It counts no references, and compiles in half the time."""
+    """A kernel that neither makes nor returns an array, and so need not count references.
+
+    It compiles in half the time of a `kernel`.
+    """
     return _cached(function, _nrt=False)
 
 
-hot_kernel = lean_kernel
+def helper(function: Function) -> Function:
+    """A function that is compiled as a part of each kernel that calls it, and may make arrays.
+
+    Called from Python, it runs as plain Python.
+    """
+    return cast(Function, extending.register_jitable(inline="always", **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
-    """A helper that only lean kernels call."""
+    """A small function that only lean kernels call, and that is inlined into them."""
     return cast(
         Function, _compiled(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
     )

@@ -9,7 +9,7 @@ from test_tables import random_table
 
 from modcall import simd
 from modcall.chemistry.pores import get_chemistry
-from modcall.engines.native import band, band_scores, events, scaling, segments, signal_models
+from modcall.engines.native import band, coarse, events, scaling, segments, signal_models
 from modcall.engines.native import states as rows
 from modcall.engines.native.scaling import Calibration
 from modcall.simd import WIDTH, padded
@@ -39,7 +39,7 @@ def test_vector_functions_are_as_close_as_they_say():
         simd.store(found, 2 * WIDTH, simd.log(x))
         simd.store(found, 3 * WIDTH, simd.rough_inverse_sqrt(x))
         simd.store(found, 4 * WIDTH, simd.cumulative(x))
-        simd.store(found, 5 * WIDTH, simd.shift_up(x * 2, simd.shift_down(x, x)))
+        simd.store(found, 5 * WIDTH, simd.shift_up(x * 2, x))
         simd.store_totals(found, 6 * WIDTH, x, x * x, x + 1, 1 / x)
 
     found = np.empty((7, WIDTH), np.float32)
@@ -50,7 +50,7 @@ def test_vector_functions_are_as_close_as_they_say():
         assert found[2] == pytest.approx(np.log(x), abs=1e-5)
         assert found[3] == pytest.approx(x**-0.5, rel=0.04)
         assert found[4] == pytest.approx(x.cumsum(), rel=1e-5)
-        assert found[5].tolist() == [2 * x[-1], *x[1:]]
+        assert found[5].tolist() == [2 * x[-1], *x[:-1]]
         assert found[6, :4] == pytest.approx(np.sum([x, x * x, x + 1, 1 / x], axis=1), rel=1e-5)
 
 
@@ -72,7 +72,7 @@ def test_events_are_cut_at_steps_and_summed_exactly():
     for row, power in ((events.SUM, 1), (events.SQUARES, 2)):
         assert np.diff(found[row, : count + 1]).tolist() == [sum(x**power) for x in pieces]
     means = np.array([x.mean() for x in pieces])[5:150]
-    moments = band_scores.event_moments(found, 5, 150, np.empty(200, np.float32))
+    moments = coarse.event_moments(found, 5, 150, np.empty(200, np.float32))
     assert moments == pytest.approx((means.mean(), means.std()), rel=1e-4)
 
 
@@ -86,7 +86,7 @@ def test_event_scores_follow_their_formulas():
     raw, starts = steps(np.random.default_rng(1), 40)
     (trace, found, count), model = find_events(raw), MODEL.tracking
     scores = np.empty((4, padded(count)), np.float32)
-    band_scores.score_events(found, count, Calibration(20.0, 5.0, 6.0), 12.0, model, scores)
+    coarse.score_events(found, count, Calibration(20.0, 5.0, 6.0), 12.0, model, scores)
     pieces = [raw[a:b] - float(trace.centre) for a, b in pairwise(starts)]
     mean, own, size = (np.array([f(x) for x in pieces]) for f in (np.mean, np.var, len))
     mean, error = (mean - 20) / 5, ((1 - model.scatter) * 36 + model.scatter * own) / size / 25
@@ -115,8 +115,8 @@ def test_states_are_every_combination_of_alleles_with_the_tables_levels(chemistr
     sites = np.flatnonzero(random.random(80) < 0.5)
     odds = random.uniform(0.5, 2, (80, table.letters)).astype(np.float32)
     context = random.normal(size=(81 - k, 4)).astype(np.float32)
-    odds[:, :4], expected = 1, rows.expect_unmodified(bases, lookup, context)
-    states = rows.list_states(bases, sites, odds[sites], lookup, expected)
+    odds[:, :4] = 1
+    expected, states = rows.build_states(bases, sites, odds[sites], lookup, context, False)
     parents = ["ACGT".index(mod.parent) for mod in table.modifications]
     alleles = [
         [base] + [4 + n for n, parent in enumerate(parents) if parent == base and i in sites]
@@ -218,10 +218,10 @@ def test_calibration_recovers_the_line_that_made_the_signal():
 
     described = np.empty((3, len(first)), np.float32)
     expected[rows.SHIFT_VARIANCE] = random.uniform(0, 9, len(first))
-    band_scores.describe_kmers(expected, kmers, read, 4.0, 3.0, described)
+    coarse.describe_kmers(expected, kmers, read, 4.0, 3.0, described)
     widening = 1 + expected[rows.SHIFT_VARIANCE, :kmers] / 3
     mean = level + (read.context - 1) * context + read.modified * shift
-    brute = np.stack([mean, 2 / widening, band_scores._STAY_PENALTY * np.log2(widening)])
+    brute = np.stack([mean, 2 / widening, coarse._STAY_PENALTY * np.log2(widening)])
     assert described[:, :kmers] == pytest.approx(brute, abs=0.01)
 
 

@@ -1,35 +1,28 @@
 """The kernels that turn an alignment into evidence, against brute force."""
 
-import importlib
-import pkgutil
 from dataclasses import replace
 from itertools import product
 from types import SimpleNamespace
 
-import numba
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from test_engine import make_read, marked, table_with
 from test_engine_kernels import MODEL, segments_of
 
-from modcall.engines import native
 from modcall.engines.native import (
     effects,
     events,
-    features,
     forward_backward,
     hmm,
     ratios,
+    residuals,
     scaling,
     segments,
     sites,
-    statistics,
-    tiles,
-    variants,
 )
 from modcall.engines.native import states as rows
-from modcall.engines.native.forward_backward import MISFIT, POSTERIOR, PRECISION, PULL
+from modcall.engines.native.forward_backward import MISFIT, POSTERIOR, PRECISION, WEIGHTED_RESIDUAL
 from modcall.engines.results import IMPOSSIBLE, OTHER_BASE
 from modcall.simd import WIDTH
 from modcall.tables.table import Effects
@@ -40,9 +33,9 @@ def fitted():
     """A simulated read after the fine pass, with two modifications at every fourth base."""
     table = table_with("r9.4", "5mC", "5hmC", size=1, uncertainty=0.5)
     molecule, candidates = marked(table, length=300, every=4)
-    model = hmm.Hmm(table, MODEL, None)
+    model = hmm.Hmm(table, MODEL)
     problem = model._begin(make_read(table, molecule), candidates, None)
-    coarse, index, fit = problem.aligned.coarse, candidates.index, model._fit(problem, True)
+    coarse, index, fit = problem.aligned.coarse, candidates.index, model._fit(problem, True)[0]
     given = problem.states, fit.states, coarse.kmers, problem.expected, index, candidates.wanted
     scores = sites.score_sites(*given, 3, 2.5, MODEL.drift)
     return SimpleNamespace(**locals())
@@ -116,12 +109,16 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
 
     fit = forward_backward.Fit(np.zeros((first[-1], 4), np.float32), np.zeros(48, np.int32))
     forward_backward.fit_tiles(
-        *(trace, starts, tiles.Tiles(np.int32([[0, 0, kmers, kmers]]), kmers, 50, first[-1])),
+        *(
+            trace,
+            starts,
+            forward_backward.Tiles(np.int32([[0, 0, kmers, kmers]]), kmers, 50, first[-1]),
+        ),
         rows.States(first, radix, values, np.zeros(first[-1], np.int64)),
         *(expected, read, MODEL.segmentation, model, fit),
     )
     brute /= brute[: first[1], 0].sum()
-    assert fit.states[:, [POSTERIOR, PULL]] == pytest.approx(brute, rel=1e-3, abs=1e-5)
+    assert fit.states[:, [POSTERIOR, WEIGHTED_RESIDUAL]] == pytest.approx(brute, rel=1e-3, abs=1e-5)
 
 
 def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
@@ -129,7 +126,7 @@ def test_tiles_cover_each_aligned_kmer_of_a_wanted_site_once():
     index = np.flatnonzero(random.random(3000) < 0.05)
     wanted, aligned = random.random(len(index)) < 0.5, (np.arange(3000) % 700 > 30)
     first = np.arange(0, 8 * 2996, 8, dtype=np.int32)
-    laid = tiles.list_tiles(
+    laid = forward_backward.list_tiles(
         index, wanted, aligned.astype(np.float32), 2 * first, first, 6, (1, 2), 2
     )
     listed = laid.bounds
@@ -177,7 +174,7 @@ def test_site_scores_equal_a_dense_normal_density(fitted):
                 sums.append(one.sum(axis=0))
             sums = np.array(sums)
             gap, variance = (
-                sums[:, PULL] / sums[:, PRECISION],
+                sums[:, WEIGHTED_RESIDUAL] / sums[:, PRECISION],
                 np.diag(sums[:, POSTERIOR] / sums[:, PRECISION]),
             )
             with_drift, without = (
@@ -187,7 +184,7 @@ def test_site_scores_equal_a_dense_normal_density(fitted):
             score = model.gain * np.log(sums[sites.REACH + 3, POSTERIOR]) + model.drift_gain * (
                 with_drift - without
             )
-            scores.append(temper * (score - model.vagueness_penalty * 6 * np.log2(1 + vague / 6)))
+            scores.append(temper * (score - model.uncertainty_penalty * 6 * np.log2(1 + vague / 6)))
         assert fitted.scores.log_likelihood[n] == pytest.approx(scores, rel=0.02, abs=0.05)
 
 
@@ -195,7 +192,7 @@ def test_features_equal_the_moments_of_the_samples(fitted):
     problem, read, model = fitted.problem, fitted.coarse.calibration, MODEL.segmentation
     starts, raw = np.maximum.accumulate(fitted.fit.starts), problem.aligned.read.signal.raw
     given = problem.trace, starts, fitted.coarse.kmers[scaling.ALIGNED], problem.expected
-    found, _ = features.measure(*given, read, model, (2.0, 2.2))
+    found, _ = residuals.measure(*given, read, model, (2.0, 2.2))
     for i in np.flatnonzero(np.diff(starts[:280]) > 3)[10:]:
         x = raw[starts[i] - 1 : starts[i + 1] + 1] - float(problem.trace.centre)
         own, expected = x[1:-1], problem.expected[:, i]
@@ -231,16 +228,18 @@ def test_statistics_are_the_fits_less_a_weighted_mean_of_nearby_residuals(fitted
     states, fits = fitted.problem.states, fitted.fit.states
     unchanged = np.exp(fitted.scores.plain)
     unchanged /= unchanged.sum(axis=1, keepdims=True)
-    kmer, state, (posterior, residual, precision) = statistics.state_statistics(
+    kmer, state, (posterior, residual, precision) = residuals.state_statistics(
         states, fits.copy(), fitted.coarse.kmers, fitted.index, unchanged
     )
     sums = np.add.reduceat(fits, states.first[:-1]).astype(float)
-    gap = sums[:, PULL] / (sums[:, PRECISION] + 1e-9)
+    gap = sums[:, WEIGHTED_RESIDUAL] / (sums[:, PRECISION] + 1e-9)
     weight = sums[:, PRECISION] / (1 + 0.15 * sums[:, PRECISION] * gap**2)
     near = (11 / 12) ** abs(kmer[:, None] - np.arange(len(gap)))
     drift = near @ (weight * gap) / (near @ weight + 3.6 * weight.mean())
     assert len(state) > 300
-    brute = np.column_stack([fits[state, :2], fits[state, PULL] / fits[state, PRECISION] - drift])
+    brute = np.column_stack(
+        [fits[state, :2], fits[state, WEIGHTED_RESIDUAL] / fits[state, PRECISION] - drift]
+    )
     # Where two tiles meet, their posteriors differ a little, and the kernel evens that out.
     assert np.quantile(abs(np.column_stack([posterior, precision, residual]) - brute), 0.9) < 0.01
 
@@ -251,9 +250,10 @@ def test_a_basecall_is_scored_by_a_forward_pass_along_each_sequence(fitted):
     called, states = reference.copy(), problem.states
     called[site] = 3
     basecall, starts = problem.aligned.basecall._replace(bases=called), fitted.coarse.starts
-    found = variants.compare_basecalls(
+    found = ratios.compare_basecalls(
         *(basecall, problem.trace, starts, fitted.coarse.kmers, problem.expected, lookup, states),
-        *(fitted.fit.states, fitted.index, fitted.scores, read, MODEL),
+        *(fitted.fit.states, fitted.index, fitted.scores, read),
+        *(MODEL.segmentation, MODEL.emission, MODEL.variants),
     )
     left, right = site - 7, site + 3
     table, _, bands = segments_of(problem.trace, starts, left, right, read, MODEL.segmentation)
@@ -300,7 +300,7 @@ def test_ratios_mix_the_reference_the_basecall_and_neither(fitted):
             fitted.model._lookup.alleles,
             scores,
         ),
-        *(variants.Alternatives(odds, odds, own), model, MODEL.variants),
+        *(ratios.Alternatives(odds, odds, own), model, MODEL.variants),
     )
 
     def chances(log_likelihood, outlier):
@@ -314,27 +314,3 @@ def test_ratios_mix_the_reference_the_basecall_and_neither(fitted):
     mixed += np.exp(odds)[:, None] * chances(MODEL.variants.gain * own, model.outlier)
     assert found.variant.tolist() == [OTHER_BASE] + [0] * (len(odds) - 1)
     assert found.llr[1:] == pytest.approx(np.log(mixed[1:, 1:] / mixed[1:, :1]), abs=1e-3)
-
-
-def test_kernels_that_check_no_types_are_always_given_the_same_ones(monkeypatch):
-    checked = []
-    for found in pkgutil.iter_modules(native.__path__, f"{native.__name__}."):
-        module = importlib.import_module(found.name)
-        for name, value in list(vars(module).items()):
-            if isinstance(getattr(value, "__wrapped__", None), numba.core.dispatcher.Dispatcher):
-                monkeypatch.setattr(module, name, value.__wrapped__)
-                checked.append(value.__wrapped__)
-    for chemistry, mod in (("r9", "5mC"), ("rna002", "m6A")):
-        table = replace(table_with(chemistry, mod, size=4), effects=(Effects.none(),))
-        molecule, candidates = marked(table, every=5)
-        read, odds = make_read(table, molecule), np.ones((len(candidates.index), 5))
-        bases, called = read.bases.copy(), read.basecall.copy()
-        bases[1000:1100], called[candidates.index] = 0, 3
-        read = replace(read, bases=bases, basecall=called)
-        errors = np.zeros((4, len(bases) - table.k + 1), np.float32)
-        engine = native.NativeEngine(table, control=lambda read, errors=errors: errors)
-        engine.prepare()
-        engine.align(read, candidates)
-        aligned = engine.realign(engine.align_coarsely(read, candidates), candidates, odds)
-        engine.observe(aligned, odds, everywhere=True)
-    assert [kernel.__name__ for kernel in checked if len(kernel.signatures) != 1] == []

@@ -5,11 +5,13 @@ import resource
 import subprocess
 import sys
 from types import ModuleType
+from unittest import mock
 
 import numba
 import numpy as np
 import pytest
 
+from modcall import kernels
 from modcall.kernels import lean_kernel
 
 SOURCE = "from modcall.kernels import kernel\n@kernel\ndef double(x):\n    return 2 * x\n"
@@ -56,6 +58,15 @@ def test_a_kernel_takes_each_array_as_the_type_that_it_is(load):
     second = lean_kernel(lambda values: values[1])
     values = np.arange(4, dtype=np.float32)
     assert [second(x) for x in (values, values.astype(np.int32), values[::2])] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("method", ["_optimize_functions", "_optimize_final_module"])
+def test_numba_still_calls_the_private_methods_that_are_overridden(load, method):
+    with mock.patch.object(
+        kernels._Library, method, autospec=True, side_effect=getattr(kernels._Library, method)
+    ) as override:
+        assert load()(2) == 4
+    assert override.called
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])

@@ -9,7 +9,6 @@ from modcall.engines.results import IMPOSSIBLE, SiteEvidence
 from modcall.reads.read import Candidates, Read
 
 _LEAST_PROBABILITY = 1e-5
-_USUAL_TABLE_ERROR = 0.2
 
 
 class Engine(Protocol):
@@ -28,6 +27,5 @@ def from_posteriors(posteriors: NDArray[np.floating], applies: NDArray[np.bool_]
     unmodified = np.maximum(1 - posteriors.sum(axis=1, keepdims=True), _LEAST_PROBABILITY)
     llr = np.log(np.maximum(posteriors, _LEAST_PROBABILITY) / unmodified).astype(np.float32)
     llr[~applies & ~np.isnan(llr)] = IMPOSSIBLE
-    table_error = np.full(len(llr), _USUAL_TABLE_ERROR, np.float32)
     variant, basecall = np.zeros(len(llr), np.uint8), np.full(len(llr), IMPOSSIBLE, np.float32)
-    return SiteEvidence(llr, np.zeros_like(llr), table_error, variant, basecall)
+    return SiteEvidence(llr, np.zeros_like(llr), variant, basecall)

@@ -98,8 +98,6 @@ class SiteEvidence(NamedTuple):
     very ends or beside an N, and may be NaN if the site was not wanted."""
     vagueness: Singles
     """The share of the expected signal that is only the table's uncertainty, from 0 to 1."""
-    table_error: Singles
-    """For each site, the share of a level's variance that all reads there have in common."""
     variant: NDArray[np.uint8]
     """For each site, `OTHER_BASE` or `DELETION` if the signal shows that in its place, else 0."""
     basecall_llr: Singles

@@ -10,7 +10,7 @@ from modcall.engines.native.context import (
     network_inputs,
 )
 from modcall.engines.native.engine import NativeEngine, nearest_rate, using_models
-from modcall.engines.native.hmm import CoarseAlignment, Control
+from modcall.engines.native.hmm import CoarseAlignment
 from modcall.engines.native.model import SignalModel, signal_models, store_signal_model
 
 __all__ = [
@@ -19,7 +19,6 @@ __all__ = [
     "WINDOW",
     "CoarseAlignment",
     "Context",
-    "Control",
     "NativeEngine",
     "Network",
     "SignalModel",

@@ -1,9 +1,10 @@
 """Local, banded Viterbi alignment of events to k-mers.
 
-Scores are log odds against unrelated signal, so a true path climbs and a false one sinks. The band
-waits where it is put until a path takes off, follows it, and stops when it has sunk too far. That
-one rule finds the start behind a leader of any length, and notices when the read is lost. A band
-that holds every k-mer never moves, and finds the best path of all.
+Scores are log odds against unrelated signal, so the score of the true path rises along the read and
+that of any other falls. The band stays where it is put until a path scores `_TAKE_OFF`, then
+follows that path, and stops when the score has fallen too far. This finds the start of a read
+behind a leader of any length, and notices where the alignment is lost. A band that holds every
+k-mer never moves, and finds the best path of all.
 """
 
 from typing import NamedTuple
@@ -11,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.engines.native import shorts
-from modcall.engines.native.shorts import SHORTS
-from modcall.kernels import Indices, Singles, hot_kernel, inlined
-from modcall.simd import WIDTH, clip, load, lowest_bit, sqrt
+from modcall.engines.native.model import Tracking
+from modcall.kernels import Indices, Singles, helper, inlined, lean_kernel
+from modcall.simd import WIDTH, clip, load, lowest_bit, shorts, sqrt
+from modcall.simd.shorts import SHORTS
 
 MEAN, WEIGHT, STAY, STEP = range(4)
 """Rows that describe events. An event costs a k-mer `(MEAN - level)² × WEIGHT × sharpness`, and
@@ -22,13 +23,13 @@ MEAN, WEIGHT, STAY, STEP = range(4)
 UNALIGNED = -1
 
 _TAKE_OFF = 20.0  # the score at which the band starts to follow a path
-_CONVINCING = 45.0  # the score that a piece of path needs; chance reaches _TAKE_OFF now and then
+_CONVINCING = 45.0  # the score that a piece of path needs; false paths can reach _TAKE_OFF
 _LONGER_THAN_REPEATS = 600.0  # the score needed far ahead, where a copy of the sequence may lie
 _SINK = 150.0  # a path is given up when it has lost this much, or more than it had gained
 _LONGEST_PAUSE = 20_000  # events that the first searches for a piece look ahead
 _SHORTEST = 24  # k-mers in a piece of path worth keeping
 _SKIP = -2.0
-_LATE_START = -0.1875  # for each k-mer: in a tandem repeat, the first copy is the right one
+_LATE_START = -0.1875  # for each k-mer, so that the first copy of a tandem repeat wins
 _WORST_FIT = 4.5
 
 # A cell holds its score in 128ths, counted so that the best so far is `_BEST`. Its two lowest bits
@@ -36,44 +37,63 @@ _WORST_FIT = 4.5
 _UNIT, _BEST, _LOWEST_START, _NEVER = 128, 25_600, -25_600, -32_768
 _STAYED, _STARTED, _SKIPPED, _STEPPED = range(4)
 _SCORE_BITS = -4
-_BLOCK = 8  # events whose moves fill a short; the band moves only between blocks
+_BLOCK = 8  # events whose 2-bit moves fill 16 bits; the band moves only between blocks
 _LEVEL, _SHARPNESS, _STAY_PENALTY = range(3)
 _LATE_STARTS = (np.arange(SHORTS) * _LATE_START * _UNIT).astype(np.int16)
 _ENDS = np.repeat([32_767, _NEVER], SHORTS).astype(np.int16)
 
+WIDE = 4  # vectors in the band of a second try
+MOST_VECTORS = 250_000  # the most vectors times events that a search of every k-mer may cost
+GAP = 40  # the fewest unaligned k-mers that are worth a second search
+_SPARE = 16  # k-mers of room that `around` leaves at each end of a path
+
 
 class Problem(NamedTuple):
+    """The events and k-mers to align, and where to look for the path."""
+
     events: Singles
+    """The rows `MEAN`, `WEIGHT`, `STAY` and `STEP`, with a column for each event."""
     earliest: int
-    """With `event_count`: the events that a path may use."""
+    """A path may use the events from `earliest` up to `event_count`."""
     event_count: int
     level: Singles
-    """It, `sharpness` and `penalty` are padded."""
+    """Each k-mer's expected level. This array and the next two are padded."""
     sharpness: Singles
+    """Multiplies each k-mer's cost; it is low where the level is noisy or uncertain."""
     penalty: Singles
-    """For staying in a k-mer: a vague one would otherwise swallow its neighbours' events."""
+    """The cost of staying in each k-mer, so that an uncertain one does not take others' events."""
     kmers: int
     first_event: float
-    """With `pace`, in events to a k-mer: where the basecall puts each k-mer."""
+    """The basecall suggests that k-mer i begins near event `first_event + pace × i`."""
     pace: float
     vectors: int
     """The width of the band, in vectors of `SHORTS` k-mers."""
     bonus: float
-    """For each k-mer that a path covers: it carries a path through stretches that fit badly."""
+    """Added for each k-mer that a path covers, to carry it through stretches that fit badly."""
 
 
 class _Scratch(NamedTuple):
     events: NDArray[np.int16]
     kmers: NDArray[np.int16]
-    """It and `events` are the problem's, as integers."""
+    """The problem's k-mers as 16-bit integers, as `events` holds its events."""
     firsts: Indices
     """For each block of events, the first k-mer of its band."""
     moves: NDArray[np.int16]
-    """For each block and cell."""
+    """For each block and cell, the moves that won at the block's events."""
     cells: NDArray[np.int16]
     """A row before the block and one after each of its events, with a spare vector at each end."""
 
 
+@helper
+def with_bonus(problem: Problem, bonus: float) -> Problem:
+    """Stands in for `problem._replace(bonus=bonus)`, which kernels do not support."""
+    events, earliest, count, level, sharpness, penalty, kmers, first, pace, vectors, _ = problem
+    return Problem(
+        events, earliest, count, level, sharpness, penalty, kmers, first, pace, vectors, bonus
+    )
+
+
+@helper
 def align_events(problem: Problem, first_events: Indices) -> tuple[int, float]:
     """Write the first event of each k-mer, or `UNALIGNED`; return the k-mers aligned and the score.
 
@@ -88,13 +108,16 @@ def align_events(problem: Problem, first_events: Indices) -> tuple[int, float]:
         np.empty((blocks, band), np.int16),
         np.empty((_BLOCK + 1, band + 2 * SHORTS), np.int16),
     )
-    first_events.fill(UNALIGNED)
     return _align(problem, scratch, first_events)
 
 
 @inlined
 def _to_integers(problem: Problem, events: NDArray[np.int16], kmers: NDArray[np.int16]) -> None:
-    """In such units that `scale` gives 32 times a gap in SDs, and from its square half a cost."""
+    """Convert the problem to fixed point.
+
+    In these units, `shorts.scale` turns a difference of levels into 32nds of an SD, and the square
+    of that into half of the event's cost.
+    """
     given, row = problem.events.shape[1], events.shape[1]
     for i in range(0, problem.event_count - problem.earliest + _BLOCK, WIDTH):
         at = problem.earliest + i
@@ -165,7 +188,7 @@ def _follow(
 ) -> tuple[int, int, float]:
     """Search from event `start` to `give_up` for a path near `kmer`, and follow it to its end.
 
-    Returns the event, the k-mer and the score of its best cell; -1 if no path took off.
+    Returns the event, the k-mer and the score of its best cell; -1 if no path reached `_TAKE_OFF`.
     """
     cells, kmers, count = scratch.cells, problem.kmers, problem.event_count
     band, row = problem.vectors * SHORTS, cells.shape[1]
@@ -213,10 +236,12 @@ def _trace(
         event, kmer = event - 1, kmer - (-move & 3)
 
 
-@hot_kernel
+@lean_kernel
 def _align(problem: Problem, scratch: _Scratch, first_events: Indices) -> tuple[int, float]:
     kmers, count, band = problem.kmers, problem.event_count, problem.vectors * SHORTS
     _to_integers(problem, scratch.events, scratch.kmers)
+    for i in range(len(first_events)):
+        first_events[i] = UNALIGNED
     free, failures, aligned = problem.earliest, 0, 0
     kmer = min(kmers, 0)  # a literal would have its callee compiled twice
     lead, all_scores = problem.first_event, 0.0  # `lead` is where the last piece would put k-mer 0
@@ -248,3 +273,75 @@ def _align(problem: Problem, scratch: _Scratch, first_events: Indices) -> tuple[
         kmer += 0 if found else band // 2 + failures * failures
         failures = 0 if found else failures + 1
     return aligned, all_scores
+
+
+@helper
+def fill_gaps(
+    problem: Problem, first_events: Indices, penalty: float, model: Tracking
+) -> tuple[int, float]:
+    """Search a wider band for the k-mers between the pieces of a path.
+
+    Returns the number of k-mers and the score that this adds to the path.
+    """
+    added, gain, end = 0, 0.0, 0
+    while end < problem.kmers:
+        start = end
+        while start < problem.kmers and first_events[start] != UNALIGNED:
+            start += 1
+        end = start
+        while end < problem.kmers and first_events[end] == UNALIGNED:
+            end += 1
+        if end - start < GAP:
+            continue
+        kmers = end - start - 2
+        reach = int(3 * problem.pace * kmers)
+        first = first_events[start - 1] + 1 if start else max(first_events[end] - reach, 0)
+        last = first_events[end] if end < problem.kmers else min(first + reach, problem.event_count)
+        vectors, own = -(-kmers // SHORTS), first_events[start + 1 : end - 1]
+        if vectors * (last - first) > MOST_VECTORS // 5:
+            vectors = min(vectors, WIDE)
+        gap = Problem(
+            events=problem.events,
+            earliest=first,
+            event_count=last,
+            level=problem.level[start + 1 :],
+            sharpness=problem.sharpness[start + 1 :],
+            penalty=problem.penalty[start + 1 :],
+            kmers=kmers,
+            first_event=float(first),
+            pace=(last - first) / kmers,
+            vectors=vectors,
+            bonus=model.bonus,
+        )
+        aligned, score = align_events(gap, own)
+        score += penalty * aligned
+        if score > model.least_score * aligned:
+            added, gain = added + aligned, gain + score
+        else:
+            for i in range(kmers):
+                own[i] = UNALIGNED
+    return added, gain
+
+
+@helper
+def around(problem: Problem, first_events: Indices) -> Problem:
+    """Leave out the events that lie far beyond a path, such as those of a long leader."""
+    head, tail, found = len(first_events), 0, 0
+    for kmer in range(len(first_events)):
+        if first_events[kmer] != UNALIGNED:
+            head, tail, found = min(head, kmer), kmer, found + 1
+    first, last, kmers = first_events[head], first_events[tail], problem.kmers
+    pace = (last - first) / (tail - head)
+    return Problem(
+        events=problem.events,
+        earliest=max(int(first - 2 * pace * (kmers - found + _SPARE)), 0),
+        event_count=min(int(last + 2 * pace * (kmers - tail + _SPARE)), problem.event_count),
+        level=problem.level,
+        sharpness=problem.sharpness,
+        penalty=problem.penalty,
+        kmers=kmers,
+        first_event=first - pace * head,
+        pace=pace,
+        vectors=problem.vectors,
+        bonus=problem.bonus,
+    )

@@ -15,7 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from modcall.chemistry.bases import Codes
 from modcall.chemistry.pores import Chemistry
-from modcall.kernels import Integers, Singles, hot_kernel, inlined
+from modcall.kernels import Integers, Singles, inlined, kernel, lean_kernel
 from modcall.simd import WIDTH, Vector, clip, fill, load, store
 from modcall.tables.bundled import canonical_table
 from modcall.tables.table import all_kmers, rolling_kmers
@@ -33,7 +33,7 @@ LAYERS = (4 * WINDOW + len(NEIGHBOURS), 3 * WIDTH, WIDTH, LEVEL_TERMS + 3)
 _UNKNOWN = 4  # an ambiguous base, or one beyond the alignment
 _TRIPLETS, _LEVELS, _UNITS = WINDOW // 3, len(NEIGHBOURS), LAYERS[1]
 _OLDEST = 5 ** (WINDOW - 1)
-_REMEMBERED = 1 << 16  # positions of each strand
+_REMEMBERED = 1 << 16  # how many positions of each strand a thread remembers
 _BATCH = 32  # k-mers that go through a layer together
 
 
@@ -106,8 +106,9 @@ class Context:
         triplets = np.einsum("sjb,tjbu->tsu", _one_hot(all_kmers(5, 3)), by_base)
         last = np.pad(network.last, ((0, 0), (0, WIDTH - LAYERS[-1])))
         layers = triplets, network.first[4 * WINDOW :], network.second, last
-        self._weights = _Weights(*map(_on_cache_line, layers))
-        self._chemistry, self._thread = chemistry, threading.local()
+        weights = _Weights(*map(_on_cache_line, layers))
+        self._constants = _standard_levels(chemistry), chemistry.k, chemistry.centre, weights
+        self._thread = threading.local()
 
     def predict(
         self, bases: Codes, positions: Integers | None = None, is_reverse: bool = False
@@ -118,21 +119,14 @@ class Context:
         """
         if not hasattr(self._thread, "memory"):
             self._thread.memory = _Memory.empty()
-        chemistry = self._chemistry
-        slots = np.arange(len(bases)) if positions is None else positions.astype(np.int64)
-        slots &= _REMEMBERED - 1
-        slots += _REMEMBERED * bool(is_reverse)
-        found = np.empty((len(bases) - chemistry.k + 1, 4), np.float32)
-        _predict(
-            _padded(bases, chemistry), slots, _standard_levels(chemistry), chemistry.k,
-            chemistry.centre, self._weights, self._thread.memory, found,
-        )  # fmt: skip
-        return found
+        positions = np.arange(len(bases)) if positions is None else positions
+        given = np.require(bases, np.uint8, "CW"), np.require(positions, np.int64, "CW")
+        return _predict(*given, bool(is_reverse), *self._constants, self._thread.memory)
 
 
 def network_inputs(bases: Codes, chemistry: Chemistry, kmers: Integers) -> Singles:
     """The network's inputs for some k-mers of a sequence, each given by its first base."""
-    codes = _padded(bases, chemistry)
+    codes = _padded(bases, chemistry.k, chemistry.centre)
     levels = _standard_levels(chemistry)[rolling_kmers(codes, chemistry.k)]
     levels = levels[kmers[:, None] + FLANK - chemistry.centre + NEIGHBOURS]
     levels[:, 1:] -= levels[:, :1]
@@ -151,15 +145,17 @@ def level_features(network: Network, inputs: Singles) -> Singles:
 
 
 def _one_hot(codes: Codes) -> Singles:
-    """Centred, so that an unknown base, which is all zeros, stands for the average base."""
+    """One-hot codes, centred so that an unknown base (all zeros) is the average base."""
     return np.vstack([np.eye(4) - 0.25, np.zeros(4)]).astype(np.float32)[codes]
 
 
-def _padded(bases: Codes, chemistry: Chemistry) -> Codes:
-    """With unknown bases at both ends, so that the window of k-mer i starts at entry i."""
-    codes = np.empty(len(bases) - chemistry.k + WINDOW, np.uint8)
-    codes.fill(_UNKNOWN)
-    np.minimum(bases, _UNKNOWN, out=codes[FLANK - chemistry.centre :][: len(bases)])
+@kernel
+def _padded(bases: Codes, k: int, centre: int) -> Codes:
+    """Add unknown bases at both ends, so that the window of k-mer i starts at entry i."""
+    codes = np.full(len(bases) - k + WINDOW, _UNKNOWN, np.uint8)
+    inside = codes[FLANK - centre :]
+    for i in range(len(bases)):
+        inside[i] = min(bases[i], _UNKNOWN)
     return codes
 
 
@@ -239,10 +235,27 @@ def _evaluate(codes: Codes, count: int, weights: _Weights, memory: _Memory, foun
             found[kmer, column] = values[slot, column] = units[row, LEVEL_TERMS - 1 + column]
 
 
-@hot_kernel
+@kernel
 def _predict(
+    bases: Codes,
+    positions: Integers,
+    is_reverse: bool,
+    levels: Singles,
+    k: int,
+    centre: int,
+    weights: _Weights,
+    memory: _Memory,
+) -> Singles:
+    found, codes = np.empty((len(bases) - k + 1, 4), np.float32), _padded(bases, k, centre)
+    _recall_or_evaluate(codes, positions, is_reverse, levels, k, centre, weights, memory, found)
+    return found
+
+
+@lean_kernel
+def _recall_or_evaluate(
     codes: Codes,
-    slots: Integers,
+    positions: Integers,
+    is_reverse: bool,
     levels: Singles,
     k: int,
     centre: int,
@@ -250,7 +263,10 @@ def _predict(
     memory: _Memory,
     found: Singles,
 ) -> None:
-    """`window` spells a k-mer's window in base 5, and `nearby` its five k-mers in base 4."""
+    """Fill `found` from memory where possible, and run the network on the other k-mers.
+
+    `window` spells a k-mer's 27 bases in base 5, and `nearby` its five k-mers in base 4.
+    """
     window = nearby = count = min(k, 0)  # a literal would have its callee compiled twice
     mask, ahead = len(levels) - 1, FLANK - centre + k + 1
     for i in range(WINDOW - 1):
@@ -260,7 +276,7 @@ def _predict(
     for i in range(len(found)):
         window = 5 * window + codes[np.uint64(i + WINDOW - 1)]
         nearby = nearby << 2 | codes[np.uint64(i + ahead)] & 3
-        slot = np.uint64(slots[i])
+        slot = np.uint64((positions[i] & _REMEMBERED - 1) + _REMEMBERED * is_reverse)
         if memory.keys[slot] == window + 1:
             for column in range(4):
                 found[i, column] = memory.values[slot, column]
@@ -270,7 +286,7 @@ def _predict(
             for n in range(1, _LEVELS):
                 other = levels[np.uint64(nearby >> 4 - 2 * NEIGHBOURS[n] & mask)]
                 memory.levels[row, n] = other - own
-            memory.waiting[row, 0], memory.waiting[row, 1] = i, slots[i]
+            memory.waiting[row, 0], memory.waiting[row, 1] = i, slot
             memory.waiting[row, 2], count = window + 1, count + 1
         if count == _BATCH or i == len(found) - 1:
             _evaluate(codes, count, weights, memory, found)

@@ -1,4 +1,4 @@
-"""The native engine: the HMM's public face."""
+"""The native engine's public interface. It picks a signal model for each read, and runs the HMM."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from modcall.chemistry.pores import Chemistry
-from modcall.engines.native.hmm import CoarseAlignment, Control, Hmm
+from modcall.engines.native.hmm import CoarseAlignment, Hmm
 from modcall.engines.native.model import SignalModel, for_events, signal_models
 from modcall.engines.results import KmerStatistics, SignalAlignment, SiteEvidence
 from modcall.errors import ReadSkipped
@@ -36,7 +36,7 @@ def nearest_rate(rates: Iterable[int], read: Read) -> int:
 
 
 def warm_up(table: KmerTable, model: SignalModel) -> None:
-    """Score a made-up read whose basecall differs at a site."""
+    """Compile or load the kernels, by running them on a made-up read."""
     bases = np.random.default_rng(0).integers(0, 4, 120).astype(np.uint8)
     bases[60] = parent_codes(table.modifications)[-1]
     basecall, index = bases.copy(), np.arange(len(bases))
@@ -47,7 +47,7 @@ def warm_up(table: KmerTable, model: SignalModel) -> None:
     raw = 5 * levels.repeat(dwell) + np.random.default_rng(0).normal(0, 8, len(levels) * dwell)
     signal = Signal(raw.astype(np.int16), 0.0, 0.2, table.chemistry.sample_rate)
     read = Read("", signal, basecall, "", False, bases, index, index.astype(np.int32))
-    hmm = Hmm(table, model, None)
+    hmm = Hmm(table, model)
     with suppress(ReadSkipped):
         if table.modifications:
             hmm.score(read, Candidates(index[60:61], np.ones(1, bool)))
@@ -56,15 +56,15 @@ def warm_up(table: KmerTable, model: SignalModel) -> None:
 
 
 class NativeEngine:
-    """Each read gets the signal model that was fitted nearest its sample rate, or else `model`.
+    """Scores and aligns reads under one table.
+
+    A read gets the signal model that was fitted nearest its sample rate, unless `model` is given.
 
     Where a method takes `odds`, they are each letter's prior odds at each candidate site. The
     site's own base must have odds of 1. Without them the prior is flat.
     """
 
-    def __init__(
-        self, table: KmerTable, model: SignalModel | None = None, control: Control | None = None
-    ) -> None:
+    def __init__(self, table: KmerTable, model: SignalModel | None = None) -> None:
         self.table = table
         self._models = (
             {0: model}
@@ -74,7 +74,6 @@ class NativeEngine:
                 for rate, bundled in signal_models(table.chemistry).items()
             }
         )
-        self._control = control
         self._hmms: dict[int, Hmm] = {}
 
     @classmethod
@@ -87,11 +86,11 @@ class NativeEngine:
     def prepare(self) -> None:
         """Flatten the table, and compile or load the kernels, once for all workers."""
         for rate, model in self._models.items():
-            self._hmms[rate] = Hmm(self.table, model, self._control)
+            self._hmms[rate] = Hmm(self.table, model)
         warm_up(self.table, model)
 
     def score(self, read: Read, candidates: Candidates) -> SiteEvidence:
-        """Raises `ReadSkipped`."""
+        """The log-likelihood ratios at the read's wanted sites. Raises `ReadSkipped`."""
         return self._hmm(read).score(read, candidates)
 
     def align(self, read: Read, candidates: Candidates = _NO_SITES) -> SignalAlignment:
@@ -99,24 +98,36 @@ class NativeEngine:
         return self._hmm(read).align(read, candidates)
 
     def align_coarsely(
-        self, read: Read, candidates: Candidates, odds: Singles | None = None
+        self,
+        read: Read,
+        candidates: Candidates,
+        odds: Singles | None = None,
+        level_offsets: Singles | None = None,
     ) -> CoarseAlignment:
-        """The banded pass, once for any number of the methods below. Raises `ReadSkipped`."""
-        return self._hmm(read).align_coarsely(read, candidates, odds)
+        """Run the coarse pass once, for any number of the methods below. Raises `ReadSkipped`.
+
+        `level_offsets` are added to the expected level of each k-mer, 5' to 3', in pA. They make
+        unmodified signal look modified, which is how the engine's constants are fitted.
+        """
+        return self._hmm(read).align_coarsely(read, candidates, odds, level_offsets)
 
     def realign(
         self, aligned: CoarseAlignment, candidates: Candidates, odds: Singles
     ) -> CoarseAlignment:
-        """The banded pass again, at nearly the scale that another table gave the read."""
+        """Repeat the coarse pass under this table, keeping close to the read's earlier scale."""
         return self._hmm(aligned.read).realign(aligned, candidates, odds)
 
     def rescore(self, aligned: CoarseAlignment, odds: Singles | None = None) -> SiteEvidence:
+        """Score the sites of a read whose coarse pass is done, perhaps under another table."""
         return self._hmm(aligned.read).rescore(aligned, odds)
 
     def observe(
         self, aligned: CoarseAlignment, odds: Singles, everywhere: bool = False
     ) -> tuple[SiteEvidence, KmerStatistics, SignalAlignment | None]:
-        """The evidence and the k-mers at the wanted sites; if `everywhere`, the alignment too."""
+        """Score the wanted sites, and measure the levels of their k-mers for learning.
+
+        If `everywhere`, the fine pass covers the whole read, and its alignment is returned too.
+        """
         return self._hmm(aligned.read).observe(aligned, odds, everywhere)
 
     def signal_model(self, read: Read) -> SignalModel:
@@ -125,5 +136,5 @@ class NativeEngine:
     def _hmm(self, read: Read) -> Hmm:
         rate = nearest_rate(self._models, read)
         if rate not in self._hmms:
-            self._hmms[rate] = Hmm(self.table, self._models[rate], self._control)
+            self._hmms[rate] = Hmm(self.table, self._models[rate])
         return self._hmms[rate]

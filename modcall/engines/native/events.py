@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.kernels import Indices, hot_kernel, inlined
+from modcall.kernels import Indices, inlined, lean_kernel
 from modcall.simd import (
     WIDTH,
     absolute,
@@ -25,7 +25,7 @@ EDGE, SUM, SQUARES = range(3)
 
 _WIDEST = 2047  # samples further from the centre are clipped, which keeps sums of squares in range
 _NOISE_SAMPLES = 4096
-_STALL = 64  # events
+_STALL = 64  # this many events at nearly one level are taken for a blocked pore
 
 
 class Trace(NamedTuple):
@@ -43,7 +43,7 @@ def running_sums(raw: Samples) -> Trace:
     return Trace(sums, squares, len(raw), _accumulate(raw, sums, squares))
 
 
-@hot_kernel
+@lean_kernel
 def _accumulate(raw: Samples, sums: Indices, squares: Indices) -> int:
     centre = 0
     for i in range(64):
@@ -66,7 +66,7 @@ def sample_noise(raw: Samples, lag: int) -> float:
     return _median_difference(raw, lag, np.zeros(512, np.int32)) / (0.6745 * 2**0.5)
 
 
-@hot_kernel
+@lean_kernel
 def _median_difference(raw: Samples, lag: int, counts: Indices) -> float:
     remaining = 0.0
     for i in range(lag, len(raw), 1 + len(raw) // _NOISE_SAMPLES):
@@ -104,7 +104,7 @@ def find_edges(
     return count
 
 
-@hot_kernel
+@lean_kernel
 def find_events(
     trace: Trace, window: int, least_error: float, least_sd: float, events: Indices
 ) -> int:

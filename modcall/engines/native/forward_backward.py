@@ -1,11 +1,13 @@
-"""Forward-backward over states and segments: which k-mer was in the pore, and how it fitted.
+"""The fine pass: forward-backward over states and segments, in tiles around the sites.
 
-The work at a k-mer is its states times a fixed band, so a read costs time linear in its sites.
+It gives each state's posterior probability, and how well the signal fitted that state. The work at
+a k-mer is its number of states times a fixed band, so a read's cost is linear in its sites.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modcall.engines.native import segments as fields
 from modcall.engines.native.events import Trace
@@ -13,7 +15,9 @@ from modcall.engines.native.model import Emission, Segmentation
 from modcall.engines.native.scaling import Calibration
 from modcall.engines.native.segments import (
     END,
+    LEFT,
     LONGEST,
+    RIGHT,
     START,
     Segments,
     list_segments,
@@ -31,8 +35,7 @@ from modcall.engines.native.states import (
     WIDENING,
     States,
 )
-from modcall.engines.native.tiles import Tiles
-from modcall.kernels import Indices, Singles, hot_kernel, inlined
+from modcall.kernels import Indices, Integers, Singles, helper, inlined, lean_kernel
 from modcall.simd import (
     LANES,
     WIDTH,
@@ -48,22 +51,107 @@ from modcall.simd import (
     total,
 )
 
-POSTERIOR, PRECISION, PULL, MISFIT = range(4)
+_STATES, _SHORTEST = 640, 96  # a tile ends once it has this many states and this many k-mers
+_OVERLAP = 5  # k-mers by which a tile reaches into its neighbours
+
+POSTERIOR, PRECISION, WEIGHTED_RESIDUAL, MISFIT = range(4)
 """Columns of a state's fit. The last three are multiplied by the first.
 
-`PULL / PRECISION` is the observed level less the state's. `MISFIT` runs from 0 to 1 (an outlier).
+`WEIGHTED_RESIDUAL / PRECISION` is the observed level less the state's. `MISFIT` runs from 0 for a
+perfect fit to 1 for an outlier.
 """
 
 ROW = 2 * WIDTH
 """A row is a band of lanes behind as many zeros, so that it can be read at any shift."""
 ENDS = (0.4 ** abs(LANES - WIDTH // 2)).astype(np.float32)
-"""Where in its band a tile is taken to start and to end."""
+"""The prior weight of each edge of a band, as the start or the end of a tile."""
 LEAK = 1e-14
-"""Keeps every path possible, and every float out of the slow subnormal range."""
+"""Added to each weight, so that no path is impossible and no float is subnormal, which is slow."""
 
 _SKIP_MISFIT = 0.5
 _SUMS = LONGEST * WIDTH  # a state's cache holds its densities, and then the sums of `advance`
 _CACHED = _SUMS + 4 * WIDTH
+
+
+class Tiles(NamedTuple):
+    """Stretches of a read that are small enough for their work to stay in the CPU's cache."""
+
+    bounds: Indices
+    """A row for each tile, with the columns `LEFT`, `START`, `END` and `RIGHT`."""
+    kmers: int
+    """The most k-mers in any one tile. `samples` and `states` are the most of those."""
+    samples: int
+    states: int
+
+
+@helper
+def list_tiles(
+    sites: Integers,
+    wanted: NDArray[np.bool_],
+    aligned: Singles,
+    starts: Indices,
+    first: Indices,
+    k: int,
+    margins: tuple[int, int],
+    reach: int,
+) -> Tiles:
+    """Cover the sites' k-mers and `margins`, omitting tiles with no wanted site within `reach`.
+
+    Tiles are laid out by all the sites, so a site's result does not depend on which are wanted.
+    """
+    tiles = np.empty((len(first), 4), np.int32)
+    before, after = margins
+    sizes = _lay_tiles(sites, wanted, aligned, starts, first, k, before, after, reach, tiles)
+    count, kmers, samples, states = sizes
+    return Tiles(tiles[:count], kmers, samples, states)
+
+
+@lean_kernel
+def _lay_tiles(
+    sites: Integers,
+    wanted: NDArray[np.bool_],
+    aligned: Singles,
+    starts: Indices,
+    first: Indices,
+    k: int,
+    before: int,
+    after: int,
+    reach: int,
+    tiles: Indices,
+) -> tuple[int, int, int, int]:
+    kmers, count, n, next_wanted = len(first) - 1, 0, 0, 0
+    longest = samples = states = 0
+    while n < len(sites):
+        low, high = max(sites[n] - k + 1 - before, 0), min(sites[n] + 1 + after, kmers)
+        n += 1
+        while n < len(sites) and sites[n] - k + 1 - before <= high:
+            high, n = min(sites[n] + 1 + after, kmers), n + 1
+        end = low
+        while end < high:
+            start, end = end, end + 1
+            if not aligned[start]:
+                continue
+            while end < high and aligned[end]:
+                if end - start >= _SHORTEST and first[end] - first[start] >= _STATES:
+                    break
+                end += 1
+            while next_wanted < len(sites) and (
+                not wanted[next_wanted] or sites[next_wanted] + reach < start
+            ):
+                next_wanted += 1
+            if next_wanted == len(sites) or sites[next_wanted] - k + 1 - reach >= end:
+                continue
+            left, right = start, end
+            while left > max(low, start - max(_OVERLAP, k - 1)) and aligned[left - 1]:
+                left -= 1
+            while right < min(high, end + _OVERLAP) and aligned[right]:
+                right += 1
+            tiles[count, LEFT], tiles[count, START] = left, start
+            tiles[count, END], tiles[count, RIGHT] = end, right
+            count, longest = count + 1, max(longest, right - left)
+            samples = max(samples, starts[right] - starts[left])
+            states = max(states, first[right] - first[left])
+    return count, longest, samples, states
 
 
 class Fit(NamedTuple):
@@ -74,6 +162,7 @@ class Fit(NamedTuple):
     alone if it is empty."""
 
 
+@helper
 def fit_tiles(
     trace: Trace,
     starts: Indices,
@@ -85,7 +174,10 @@ def fit_tiles(
     model: Emission,
     fit: Fit,
 ) -> None:
-    """`expected` has this read's drift in `LEVEL`, and its variance scale in `VARIANCE`."""
+    """Run forward-backward over each tile, and fill in `fit`.
+
+    `expected` must already have the read's drift in `LEVEL`, and its variance scale in `VARIANCE`.
+    """
     rows = np.zeros((2, (tiles.states + 2) * ROW), np.float32)
     cache = np.empty((tiles.states + 1) * _CACHED, np.float32)
     segments = room_for_segments(tiles.kmers, tiles.samples)
@@ -129,14 +221,14 @@ def advance(
     `steps` leads to the two neighbouring levels, which blur a segment the more the shorter it is.
     """
     row, field = table.shape[2], LONGEST * table.shape[2]
-    level, pull = level + model.blur_offset * steps, model.blur * steps
+    level, blur = level + model.blur_offset * steps, model.blur * steps
     arriving = load(rows, source) * model.skip
-    precisions = pulls = fill(0)
+    precisions = residuals = fill(0)
     misfits = arriving * (np.float32(_SKIP_MISFIT) / model.tail)
     for extra in range(LONGEST):
         at = extra * row + band - extra - 1
         brevity = load(table, fields.BREVITY * field + at)
-        gap = load(table, fields.MEAN * field + at) - level - brevity * pull
+        gap = load(table, fields.MEAN * field + at) - level - brevity * blur
         spread = load(table, fields.VARIANCE * field + at) + variance
         precision = 1 / (spread + model.tail * gap * gap)
         fit = spread * precision
@@ -147,11 +239,11 @@ def advance(
         path = density * load(rows, source - extra - 1)
         arriving, path = arriving + path, path * precision
         precisions, path = precisions + path, path * gap
-        pulls, misfits = pulls + path, misfits + path * gap
-    return arriving, precisions, pulls, misfits * model.tail
+        residuals, misfits = residuals + path, misfits + path * gap
+    return arriving, precisions, residuals, misfits * model.tail
 
 
-@hot_kernel
+@lean_kernel
 def _fit_tiles(
     trace: Trace,
     starts: Indices,
@@ -166,9 +258,10 @@ def _fit_tiles(
     cache: Singles,
     fit: Fit,
 ) -> None:
-    """There is a row for each combination of the bases that a k-mer shares with the one before.
+    """The forward and backward recursions.
 
-    It is kept at the first state that has the combination.
+    Each has a row of weights for each combination of the alleles that a k-mer shares with the one
+    before. The row is stored at the first state that has that combination.
     """
     table, edges, band, _, _ = segments
     first, radix, values, _ = states
@@ -197,7 +290,7 @@ def _fit_tiles(
                 variance += model.uncertainty * own[UNCERTAINTY]
                 source = (shared - origin) * ROW + WIDTH + onto - here
                 cached = (state - origin + 1) * _CACHED
-                weight, precisions, pulls, misfits = advance(
+                weight, precisions, residuals, misfits = advance(
                     table,
                     onto,
                     weights,
@@ -212,7 +305,7 @@ def _fit_tiles(
                 )
                 store(cache, cached + _SUMS + POSTERIOR * WIDTH, weight + LEAK)
                 store(cache, cached + _SUMS + PRECISION * WIDTH, precisions)
-                store(cache, cached + _SUMS + PULL * WIDTH, pulls)
+                store(cache, cached + _SUMS + WEIGHTED_RESIDUAL * WIDTH, residuals)
                 store(cache, cached + _SUMS + MISFIT * WIDTH, misfits)
                 weight = weight * (scale * own[PRIOR] / values[np.uint64(shared), PRIOR]) + LEAK
                 mass, at = mass + weight, (target - origin) * ROW + WIDTH
@@ -243,7 +336,7 @@ def _fit_tiles(
                         4 * state,
                         after * load(cache, sums + POSTERIOR * WIDTH),
                         after * load(cache, sums + PRECISION * WIDTH),
-                        after * load(cache, sums + PULL * WIDTH),
+                        after * load(cache, sums + WEIGHTED_RESIDUAL * WIDTH),
                         after * load(cache, sums + MISFIT * WIDTH),
                     )
                     evidence += fit.states[np.uint64(state), POSTERIOR]
@@ -273,8 +366,11 @@ def _fit_tiles(
 def _links(
     first: Indices, radix: Indices, newest: int, kmer: int, left: int, right: int
 ) -> tuple[int, int, int, int, int]:
-    """A k-mer's first state and its end, how many in a row share one row before them, the alleles
-    of the base that enters next, and the end of the next k-mer's states."""
+    """How a k-mer's states join those of its neighbours.
+
+    Returns its first state, the end of its states, how many consecutive ones follow from the same
+    row, the number of alleles of the base that enters next, and the end of the next k-mer's states.
+    """
     start, end = first[np.uint64(kmer)], first[np.uint64(kmer + 1)]
     entering = radix[np.uint64(kmer + newest)] if kmer > left else end - start
     alleles = radix[np.uint64(kmer + 1 + newest)] if kmer + 1 < right else 1

@@ -1,62 +1,55 @@
-"""Running the HMM on a read: into pore order, through the kernels, and back to 5' to 3'."""
+"""The steps that the HMM takes for one read.
 
-import math
-from collections.abc import Callable
+The read is put into pore order, which is 3' to 5' for RNA. Its states are listed, the coarse pass
+finds its scale, and the fine pass scores its sites. Results are turned back to run 5' to 3'.
+
+Numba checks the type of every field of every argument on each call from Python, which costs more
+than the work does on a short read. So each step is one kernel, which calls the others.
+"""
+
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
-from modcall.engines.native import features
+from modcall.engines.native import residuals
 from modcall.engines.native import states as rows
 from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
 from modcall.engines.native.context import Context
 from modcall.engines.native.effects import add_effects, flatten_effects, span_of_effects
 from modcall.engines.native.events import Trace, running_sums, sample_noise
-from modcall.engines.native.forward_backward import Fit, fit_tiles
-from modcall.engines.native.model import SignalModel
-from modcall.engines.native.ratios import to_evidence
-from modcall.engines.native.scaling import ALIGNED, DRIFT, adjust
-from modcall.engines.native.sites import REACH, score_sites
-from modcall.engines.native.states import (
-    States,
-    decode_keys,
-    expect_unmodified,
-    flatten,
-    list_states,
-)
-from modcall.engines.native.statistics import state_statistics
-from modcall.engines.native.tiles import list_tiles
-from modcall.engines.native.variants import Basecall, compare_basecalls
+from modcall.engines.native.forward_backward import Fit, fit_tiles, list_tiles
+from modcall.engines.native.model import Drift, Emission, Segmentation, SignalModel, Variants
+from modcall.engines.native.ratios import Basecall, compare_basecalls, to_evidence
+from modcall.engines.native.residuals import state_statistics
+from modcall.engines.native.scaling import ALIGNED, DRIFT, Calibration, adjust
+from modcall.engines.native.sites import REACH, Scores, score_sites
+from modcall.engines.native.states import Lookup, States, build_states, decode_keys, flatten
 from modcall.engines.results import KmerStatistics, SignalAlignment, SiteEvidence
 from modcall.errors import ReadSkipped
-from modcall.kernels import Integers, Singles, hot_kernel
+from modcall.kernels import Indices, Integers, Singles, kernel, lean_kernel
 from modcall.reads.read import Candidates, Read
 from modcall.tables.table import EFFECT_REACH, KmerTable
 
 SHORTEST_ALIGNMENT = 40
 
-Control = Callable[[Read], Singles]
-"""What unmodified reads showed at each k-mer of a read, 5' to 3': rows of the table's error in
-level, log noise and log dwell, and a row of the share of that error which is thereby known."""
-
 
 @dataclass(frozen=True)
 class CoarseAlignment:
-    """A read after the banded pass, to be given back to an engine. Its fields are private."""
+    """A read after the coarse pass, for an engine to score. Its fields are private to engines."""
 
     read: Read
     basecall: Basecall
     sites: Integers
     wanted: NDArray[np.bool_]
-    control: Singles | None
+    level_offsets: Singles | None
     coarse: Coarse
 
 
 class _Problem(NamedTuple):
-    """All that the fine pass needs; `expected` is adjusted to the read."""
+    """All that the fine pass needs; `_fit` adjusts `expected` to the read."""
 
     aligned: CoarseAlignment
     trace: Trace
@@ -66,12 +59,12 @@ class _Problem(NamedTuple):
 
 
 class Hmm:
-    """A table with one signal model. `NativeEngine` describes the methods."""
+    """The HMM of one table and one signal model. `NativeEngine` documents the public methods."""
 
-    def __init__(self, table: KmerTable, model: SignalModel, control: Control | None) -> None:
+    def __init__(self, table: KmerTable, model: SignalModel) -> None:
         self.table = table
         self.model = model
-        self._control, self._letters = control, table.letters
+        self._letters = table.letters
         self._lookup = flatten(table, self.model)
         self._context = Context(model.context, table.chemistry)
         self._typical_variance = float(table.canonical.spread.mean()) ** 2
@@ -88,16 +81,16 @@ class Hmm:
 
     def score(self, read: Read, candidates: Candidates) -> SiteEvidence:
         problem = self._begin(read, candidates, None)
-        return self._score(problem, self._fit(problem))
+        return self._weigh(problem, *self._fit(problem))
 
     def align(self, read: Read, candidates: Candidates) -> SignalAlignment:
         problem = self._begin(read, candidates, None)
-        return self._export(problem, self._fit(problem, everywhere=True))
+        return self._export(problem, self._fit(problem, everywhere=True, is_scored=False)[0])
 
     def align_coarsely(
-        self, read: Read, candidates: Candidates, odds: Singles | None = None
+        self, read: Read, candidates: Candidates, odds: Singles | None, offsets: Singles | None
     ) -> CoarseAlignment:
-        return self._begin(read, candidates, odds).aligned
+        return self._begin(read, candidates, odds, level_offsets=offsets).aligned
 
     def realign(
         self, aligned: CoarseAlignment, candidates: Candidates, odds: Singles
@@ -106,14 +99,14 @@ class Hmm:
 
     def rescore(self, aligned: CoarseAlignment, odds: Singles | None = None) -> SiteEvidence:
         problem = self._resume(aligned, odds)
-        return self._score(problem, self._fit(problem))
+        return self._weigh(problem, *self._fit(problem))
 
     def observe(
         self, aligned: CoarseAlignment, odds: Singles, everywhere: bool = False
     ) -> tuple[SiteEvidence, KmerStatistics, SignalAlignment | None]:
         problem = self._resume(aligned, odds)
-        fit = self._fit(problem, everywhere)
-        evidence = self._score(problem, fit)
+        fit, scores = self._fit(problem, everywhere)
+        evidence = self._weigh(problem, fit, scores)
         alleles = self._lookup.alleles[aligned.basecall.reference[aligned.sites] & 3]
         weights = np.ones_like(problem.odds)
         weights[:, 4:] = np.exp(evidence.llr[self._order])
@@ -130,7 +123,12 @@ class Hmm:
         return evidence, KmerStatistics(first_base, row, *values), alignment
 
     def _begin(
-        self, read: Read, candidates: Candidates, odds: Singles | None, scale: float = 0.0
+        self,
+        read: Read,
+        candidates: Candidates,
+        odds: Singles | None,
+        scale: float = 0.0,
+        level_offsets: Singles | None = None,
     ) -> _Problem:
         if len(read.bases) < SHORTEST_ALIGNMENT:
             raise ReadSkipped("alignment too short")
@@ -146,21 +144,20 @@ class Hmm:
         wanted = _plain(candidates.wanted[order], bool)
         if self._is_rna:
             _count_from_end(sites, basecall)
-        control = self._control(read)[:, order] if self._control else None
         raw = _plain(read.signal.raw, np.int16)
         trace, model = running_sums(raw), self.model.tracking
-        expected, states, odds = self._expect(read, basecall.reference, sites, odds, control)
+        expected, states, odds = self._expect(read, basecall.reference, sites, odds, level_offsets)
         kmers, guide = len(states.first) - 1, self._guide(read, raw, basecall, scale)
         coarse = align_coarsely(trace, expected, kmers, self._typical_variance, guide, model)
-        aligned = CoarseAlignment(read, basecall, sites, wanted, control, coarse)
-        adjust(expected, coarse.kmers, coarse.calibration)
+        aligned = CoarseAlignment(read, basecall, sites, wanted, level_offsets, coarse)
         return _Problem(aligned, trace, expected, states, odds)
 
     def _resume(self, aligned: CoarseAlignment, odds: Singles | None) -> _Problem:
         bases, sites = aligned.basecall.reference, aligned.sites
-        expected, states, odds = self._expect(aligned.read, bases, sites, odds, aligned.control)
+        expected, states, odds = self._expect(
+            aligned.read, bases, sites, odds, aligned.level_offsets
+        )
         trace = running_sums(_plain(aligned.read.signal.raw, np.int16))
-        adjust(expected, aligned.coarse.kmers, aligned.coarse.calibration)
         return _Problem(aligned, trace, expected, states, odds)
 
     def _guide(self, read: Read, raw: NDArray[np.int16], basecall: Basecall, scale: float) -> Guide:
@@ -188,85 +185,54 @@ class Hmm:
         bases: Codes,
         sites: Integers,
         odds: Singles | None,
-        control: Singles | None,
+        level_offsets: Singles | None,
     ) -> tuple[Singles, States, Singles]:
         context = self._context.predict(read.bases, read.positions, read.is_reverse)
-        expected = expect_unmodified(bases, self._lookup, _plain(context[self._order], np.float32))
-        if control is not None:
-            known = expected[:, : control.shape[1]]
-            known[[rows.LEVEL, rows.NOISE, rows.DWELL]] += control[:3]
-            known[rows.VARIANCE] *= 1 - self.model.residuals.shared_level * control[3]
         if odds is None:
             odds = np.empty((len(sites), self._letters), np.float32)
             odds.fill(1)
         else:
             odds = _plain(odds[self._order], np.float32)
-        return expected, list_states(bases, sites, odds, self._lookup, expected), odds
+        expected, states = build_states(bases, sites, odds, self._lookup, context, self._is_rna)
+        if level_offsets is not None:
+            expected[rows.LEVEL, : len(context)] += level_offsets[self._order]
+        return expected, states, odds
 
-    def _fit(self, problem: _Problem, everywhere: bool = False) -> Fit:
+    def _fit(
+        self, problem: _Problem, everywhere: bool = False, is_scored: bool = True
+    ) -> tuple[Fit, Scores]:
         aligned, trace, expected, states, _ = problem
-        coarse, sites, wanted, model = aligned.coarse, aligned.sites, aligned.wanted, self.model
-        margins, reach = self._margins, self._reach
-        if everywhere:
-            sites, wanted, reach = np.zeros(1, np.int64), np.ones(1, bool), len(states.first)
-            margins = reach, reach
-        starts = coarse.starts[: None if everywhere or self._effects else 0].copy()
-        fit = Fit(np.zeros((len(states.values), 4), np.float32), starts)
-        tiles = list_tiles(
-            sites, wanted, coarse.kmers[ALIGNED], coarse.starts, states.first, self.table.k,
-            margins, reach,
-        )  # fmt: skip
-        fit_tiles(
-            trace, coarse.starts, tiles, states, expected, coarse.calibration,
-            model.segmentation, model.emission, fit,
-        )  # fmt: skip
-        return fit
+        coarse, model = aligned.coarse, self.model
+        return _fine_pass(
+            *(trace, coarse.starts, coarse.kmers, coarse.calibration, expected, states),
+            *(aligned.sites if is_scored else aligned.sites[:0], aligned.wanted),
+            *(everywhere, bool(self._effects), self._margins, self._reach, self._letters),
+            *(self._typical_variance, model.segmentation, model.emission, model.drift),
+        )
 
-    def _score(self, problem: _Problem, fit: Fit) -> SiteEvidence:
+    def _weigh(self, problem: _Problem, fit: Fit, scores: Scores) -> SiteEvidence:
         aligned, trace, expected, states, _ = problem
         coarse, sites, basecall = aligned.coarse, aligned.sites, aligned.basecall
-        model, lookup, k = self.model, self._lookup, self.table.k
-        unit = coarse.calibration.variance_scale * self._typical_variance
-        scores = score_sites(
-            states, fit.states, coarse.kmers, expected, sites, aligned.wanted, self._letters, unit,
-            model.drift,
-        )  # fmt: skip
+        model, lookup = self.model, self._lookup
         if self._effects:
             z = self._measure(problem, fit)[:3] / self._residual_sds(problem)
             known = basecall.reference, sites, states, lookup.alleles, self._effects
             add_effects(z, self._offset, *known, scores)
-        alternatives = compare_basecalls(
-            basecall, trace, coarse.starts, coarse.kmers, expected, lookup, states,
-            fit.states, sites, scores, coarse.calibration, model,
-        )  # fmt: skip
-        evidence = to_evidence(
-            basecall, sites, states.radix, lookup.alleles, scores, alternatives, model.drift,
-            model.variants,
-        )  # fmt: skip
-        error = evidence.table_error
-        error.fill(model.residuals.shared_level)
-        if aligned.control is not None:
-            known = aligned.control[3].take(sites - k // 2, mode="clip")
-            error[:] = error * (1 - known) / (1 - error * known)
-        columns: tuple[Any, ...] = evidence
-        return SiteEvidence(*[column[::-1] for column in columns]) if self._is_rna else evidence
+        columns = _evidence(
+            *(basecall, trace, coarse.starts, coarse.kmers, coarse.calibration, expected),
+            *(lookup, states, fit.states, sites, scores),
+            *(model.segmentation, model.emission, model.drift, model.variants),
+        )
+        return SiteEvidence(*[column[self._order] for column in columns])
 
     def _measure(self, problem: _Problem, fit: Fit) -> Singles:
-        """The read's usual noise and dwell come from the coarse pass, which covers all of it."""
-        coarse, model = problem.aligned.coarse, self.model
-        read, is_aligned = coarse.calibration, coarse.kmers[ALIGNED]
-        shared = is_aligned, problem.expected, read, model.segmentation
-        usual = math.log(read.noise), math.log(read.dwell)
-        for _ in range(2):
-            usual = features.measure(problem.trace, coarse.starts, *shared, usual)[1]
-        usual = (
-            usual[0] + model.residuals.noise_offset,
-            usual[1] + model.residuals.dwell_offset,
+        coarse, model, chemistry = problem.aligned.coarse, self.model, self.table.chemistry
+        return residuals.measure_read(
+            *(problem.trace, coarse.starts, fit.starts, coarse.kmers[ALIGNED], problem.expected),
+            *(coarse.calibration, model.segmentation),
+            (model.residuals.noise_offset, model.residuals.dwell_offset),
+            (float(chemistry.level_mean), float(chemistry.level_sd)),
         )
-        measured = features.measure(problem.trace, fit.starts, *shared, usual)[0]
-        chemistry = self.table.chemistry
-        features.remove_trend(measured, problem.expected, chemistry.level_mean, chemistry.level_sd)
-        return measured
 
     def _residual_sds(self, problem: _Problem) -> Singles:
         sds = np.empty((3, problem.expected.shape[1]), np.float32)
@@ -281,7 +247,7 @@ class Hmm:
         measured, expected = self._measure(problem, fit)[:, :kmers], problem.expected[:, :kmers]
         scale, drift = np.float32(calibration.scale), coarse.kmers[DRIFT, :kmers]
         is_unknown = expected[rows.VARIANCE] > rows.UNKNOWN_VARIANCE / 16
-        unseen = np.where(measured[features.SIZE] > 0, np.float32(0), np.float32(np.nan))
+        unseen = np.where(measured[residuals.SIZE] > 0, np.float32(0), np.float32(np.nan))
         unknown = np.where(is_unknown, np.float32(np.nan), np.float32(0))
         baseline = drift * scale + np.float32(calibration.shift)
         start = fit.starts[:kmers] + np.int64(read.signal.start)
@@ -289,9 +255,9 @@ class Hmm:
             read,
             self.table.chemistry,
             start=start[order],
-            end=(start + measured[features.SIZE].astype(np.int64))[order],
-            mean=((measured[features.MEAN] - baseline) / scale + unseen)[order],
-            sd=(measured[features.SD] / scale + unseen)[order],
+            end=(start + measured[residuals.SIZE].astype(np.int64))[order],
+            mean=((measured[residuals.MEAN] - baseline) / scale + unseen)[order],
+            sd=(measured[residuals.SD] / scale + unseen)[order],
             model_mean=(expected[rows.LEVEL] - drift + unknown)[order],
             model_sd=np.sqrt(expected[rows.VARIANCE] + unknown)[order],
             residuals=(measured[:3] + (unseen + unknown))[:, order],
@@ -302,8 +268,74 @@ class Hmm:
         )
 
 
-@hot_kernel
+@kernel
+def _fine_pass(
+    trace: Trace,
+    starts: Indices,
+    coarse: Singles,
+    read: Calibration,
+    expected: Singles,
+    states: States,
+    sites: Integers,
+    wanted: NDArray[np.bool_],
+    everywhere: bool,
+    needs_starts: bool,
+    margins: tuple[int, int],
+    reach: int,
+    letters: int,
+    typical_variance: float,
+    segmentation: Segmentation,
+    emission: Emission,
+    drift: Drift,
+) -> tuple[Fit, Scores]:
+    """Run forward-backward around the wanted sites, or `everywhere`, and score their alleles."""
+    adjust(expected, coarse, read)
+    first, centres, is_tiled = states.first, sites, wanted
+    if everywhere:  # One site whose margins span the read stands for all of it.
+        centres, is_tiled, reach = np.zeros(1, np.int64), np.full(1, True), len(first)
+        margins = reach, reach
+    k = len(states.radix) - len(first) + 2
+    tiles = list_tiles(centres, is_tiled, coarse[ALIGNED], starts, first, k, margins, reach)
+    fine_starts = starts[: len(starts) * (everywhere or needs_starts)].copy()
+    fit = Fit(np.zeros((len(states.values), 4), np.float32), fine_starts)
+    fit_tiles(trace, starts, tiles, states, expected, read, segmentation, emission, fit)
+    unit = read.variance_scale * typical_variance
+    return fit, score_sites(
+        states, fit.states, coarse, expected, sites, wanted, letters, unit, drift
+    )
+
+
+@kernel
+def _evidence(
+    basecall: Basecall,
+    trace: Trace,
+    starts: Indices,
+    coarse: Singles,
+    read: Calibration,
+    expected: Singles,
+    lookup: Lookup,
+    states: States,
+    fits: Singles,
+    sites: Integers,
+    scores: Scores,
+    segmentation: Segmentation,
+    emission: Emission,
+    drift: Drift,
+    variants: Variants,
+) -> SiteEvidence:
+    """Weigh the alleles' scores against the read's own basecall. The rows are in pore order."""
+    alternatives = compare_basecalls(
+        basecall, trace, starts, coarse, expected, lookup, states, fits, sites, scores, read,
+        segmentation, emission, variants,
+    )  # fmt: skip
+    return to_evidence(
+        basecall, sites, states.radix, lookup.alleles, scores, alternatives, drift, variants
+    )
+
+
+@lean_kernel
 def _count_from_end(sites: Integers, basecall: Basecall) -> None:
+    """Renumber the sites and the basecall's positions from the 3' end, in place."""
     for n in range(len(sites)):
         sites[n] = len(basecall.reference) - 1 - sites[n]
     position = basecall.position
@@ -312,6 +344,6 @@ def _count_from_end(sites: Integers, basecall: Basecall) -> None:
 
 
 def _plain(array: NDArray, dtype: type) -> NDArray:
-    """Kernels are compiled anew for each kind of array, so they are given only one kind."""
+    """A contiguous, writeable array of this type. Any other kind would compile a kernel again."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable else array.copy()

@@ -20,41 +20,41 @@ _DATA = Path(__file__).with_name("data")
 
 
 class Tracking(NamedTuple):
-    """The coarse events that the banded pass aligns."""
+    """Constants of the coarse pass: how events are found, scored and aligned."""
 
     window: float
-    """Half-width of the step detector, in bases' worth of samples."""
+    """The half-width of the step detector, in mean dwells."""
     threshold: float
     tolerance: float
-    """SD of an event about its level, as a share of the SD of all levels."""
+    """The SD of an event about its level, as a fraction of the SD of all levels."""
     noise: float
     scatter: float
     """How far an event's own scatter, and not the read's noise, gives the error of its mean."""
     step_bias: float
-    """With `step_slope`: log odds of a new k-mer, against the size of the jump in current."""
+    """The log odds of a new k-mer are `step_bias + step_slope × jump`, for a jump in SDs."""
     step_slope: float
     step_bonus: float
-    """With `stay_bonus`: makes up for scoring one path and not the sum of all."""
+    """This and `stay_bonus` make up for scoring the best path in place of the sum of all paths."""
     stay_bonus: float
     drift_reach: float
     """Over how many bases the slow drift of the baseline is averaged."""
     worst_error: float
-    """A read that errs by more, as a share of the SD of all levels, needs a better score."""
+    """A read whose errors exceed this fraction of the SD of all levels needs a higher score."""
     band: float
     """The width of the first try, in vectors of 32 k-mers."""
     bonus: float
-    """For each k-mer covered, in a try that looks at all of them; `band_bonus` in any other."""
+    """Added for each k-mer on a path, if the band holds all k-mers. Else `band_bonus` is added."""
     band_bonus: float
     events_per_base: float
     event_spread: float
-    """With `event_mean`: the SD of a read's events, and how far their mean lies above that of its
-    k-mers, both in SDs of the levels. Noisy levels are cut into more events than others."""
+    """The SD of a read's events, in SDs of the levels. `event_mean` is how far their mean lies
+    above that of the k-mers. They differ since noisy levels are cut into more events."""
     event_mean: float
     overshoot: float
     """Multiplies each change of shift and scale. A noisy read's path leans towards the scale that
     it was found with, so the fit alone moves too little."""
     good_score: float
-    """With `least_score`: for each k-mer, the score that ends the tries, and that a read needs."""
+    """The score for each k-mer at which no more tries are made. A read needs `least_score`."""
     least_score: float
     level_sd: float
     """The SD of all levels, in pA."""
@@ -68,19 +68,19 @@ class Segmentation(NamedTuple):
     window: float
     threshold: float
     rise: float
-    """With `knee` and `fall`: dwell r, in mean dwells, weighs r^rise / (1 + r / knee)^fall."""
+    """A segment of r mean dwells has the weight `r^rise / (1 + r / knee)^fall`."""
     knee: float
     fall: float
     roughness: float
-    """Cost of scatter within the segment; `roughness_prior` is the samples' worth of trust in
-    the read's own noise."""
+    """The weight of the penalty for scatter within a segment. `roughness_prior` is the weight, in
+    samples, of the prior that the scatter is the read's usual noise."""
     roughness_prior: float
     inner_edge: float
     """How much the first and last samples, which are in transition, are discounted."""
     outer_edge: float
     """How much of the samples before and after is taken to have leaked in."""
     noise: float
-    """With `scatter`: the error of the mean, from the read's noise and the segment's own."""
+    """The weight of the read's noise in the error of a mean; `scatter` weighs the segment's own."""
     scatter: float
     noise_prior: float
     """A segment of this many samples gives half as good a measure of its noise as a long one."""
@@ -104,7 +104,7 @@ class Emission(NamedTuple):
     noise_slope: float
     noise_offset: float
     blur: float
-    """With `blur_offset`: a segment of r mean dwells is pulled towards each neighbouring level by
+    """A segment of r mean dwells is moved towards each neighbouring level by
     `blur / r + blur_offset` of the step to it."""
     blur_offset: float
 
@@ -113,37 +113,39 @@ class Drift(NamedTuple):
     """Errors that neighbouring k-mers share, as a slow and a fast autoregressive process."""
 
     slow_sd: float
-    """In units of the read's typical error, as is `fast_sd`."""
+    """The SD of the slow process, in units of the read's typical error, as is `fast_sd`."""
     slow_memory: float
     fast_sd: float
     fast_memory: float
     private: float
-    """The share of a k-mer's variance that is its own."""
+    """The fraction of a k-mer's variance that its neighbours do not share."""
     coarse_weight: float
-    """With `coarse_tail`: the trust in a residual of the coarse pass."""
+    """The weight of a residual from the coarse pass. `coarse_tail` lowers it for large ones."""
     coarse_tail: float
     gain: float
-    """With `drift_gain`: weights of the plain log odds and of their correction."""
+    """The weight of forward-backward's log odds. `drift_gain` weighs their correction for drift."""
     drift_gain: float
     caution: float
     """How fast log odds shrink where the signal around a site fits badly."""
-    vagueness_penalty: float
-    """Real errors have heavy tails, which would otherwise favour whichever state is vaguer."""
+    uncertainty_penalty: float
+    """Penalises an allele whose shifts are uncertain, which heavy-tailed errors would favour."""
     outlier: float
-    """The chance that a site's signal says nothing of its alleles; at a misfit of
-    `outlier_misfit` it is a half."""
+    """The least probability that a site's signal says nothing of its alleles. It rises to a half
+    at a misfit of `outlier_misfit`."""
     outlier_misfit: float
 
 
 class Variants(NamedTuple):
+    """When and how a read's own basecall competes with the reference."""
+
     least_misfit: float
     """Some k-mer of a site must fit this badly before a difference beside it is tested."""
     penalty: float
-    """With `edit_penalty` for each base that differs: the log prior odds against the basecall."""
+    """The log prior odds against the basecall, plus `edit_penalty` for each base that differs."""
     edit_penalty: float
     suspicion: float
-    """Added to those odds where the site's own base was miscalled, but not clearly enough to drop
-    the site. That pulls its ratio towards 1."""
+    """Added to the basecall's log odds where the site's own base was miscalled, but not clearly
+    enough to drop the site. This moves the site's `llr` towards 0."""
     gain: float
     """The weight of log odds that were taken on a read's own basecall."""
     insertion_cost: float
@@ -151,15 +153,16 @@ class Variants(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """Of an unmodified k-mer. Noise and dwell are natural logs."""
+    """The sizes of an unmodified k-mer's residuals. Noise and dwell are natural logs."""
 
     noise_sd: float
     dwell_sd: float
     noise_offset: float
-    """With `dwell_offset`: the mean after the fine pass, if that after the coarse pass is zero."""
+    """How much higher the mean log noise is after the fine pass than after the coarse one.
+    `dwell_offset` is the same for the log dwell."""
     dwell_offset: float
     shared_level: float
-    """The share of the variance that all reads at a position have in common: the table's error."""
+    """The fraction of a level's variance that all reads at a position have in common."""
     shared_noise: float
     shared_dwell: float
 
@@ -191,7 +194,7 @@ PARTS = dict(
 
 @cache
 def signal_models(chemistry: Chemistry) -> dict[int, SignalModel]:
-    """By the sample rate, in Hz, of the reads that each was fitted on."""
+    """A chemistry's bundled models, by the sample rate in Hz that each was fitted at."""
     models = {}
     for path in sorted(_DATA.glob(f"{chemistry.name}_*.json")):
         entry = json.loads(path.read_text())
@@ -219,7 +222,7 @@ def for_events(model: SignalModel) -> SignalModel:
 
 
 def as_part(name: str, values: dict[str, float]) -> Any:
-    """In single precision for the kernels, unless it is mostly Python that reads the part."""
+    """Build one part of a model, in single precision unless it is mostly Python that reads it."""
     kind = float if name in ("tracking", "residuals") else np.float32
     return PARTS[name](**{field: kind(value) for field, value in values.items()})
 

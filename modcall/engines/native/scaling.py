@@ -1,4 +1,4 @@
-"""From a coarse alignment to a read's scale, drift, pace and noise."""
+"""Fitting a read's shift, scale, drift, dwell and size of error to its coarse alignment."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from modcall.engines.native.events import EDGE, SUM
 from modcall.engines.native.states import CONTEXT, LEVEL, MEAN_SHIFT, SHIFT_VARIANCE, VARIANCE
-from modcall.kernels import Indices, Singles, hot_kernel, inlined, lean_kernel
+from modcall.kernels import Indices, Singles, inlined, lean_kernel
 from modcall.simd import (
     WIDTH,
     Vector,
@@ -27,11 +27,11 @@ observed level less the expected one and the drift."""
 
 ROBUSTNESS = 0.15  # an error of z SDs weighs 1 / (1 + this × z²)
 _ANCHORING = 1.0  # the unmodified k-mers set the scale, or learning could trade it for shifts
-_LEEWAY = 1.08  # times a scale that is known
+_LEEWAY = 1.08  # the factor by which a scale may move from that of an earlier alignment
 _LEAST_UNDECIDED = 0.2
 _USUAL_ERROR = 0.7  # the mean of |z| at a variance scale of 1
-_CONTEXT_TRUST = 10.0  # the precision with which the weight of the context is believed to be 1
-_MODIFIED_TRUST = 6.0  # and that of the modifications
+_CONTEXT_TRUST = 10.0  # the precision of the prior that `Calibration.context` is 1
+_MODIFIED_TRUST = 6.0  # the precision of the prior that `Calibration.modified` is 1
 
 
 class Calibration(NamedTuple):
@@ -40,15 +40,15 @@ class Calibration(NamedTuple):
     shift: float
     scale: float
     noise: float
-    """Of one sample, in raw units."""
+    """The SD of one sample about its level, in raw units."""
     dwell: float = 1.0
-    """Samples to a base."""
+    """The typical number of samples for each base."""
     variance_scale: float = 1.0
     """The variance of this read's errors, as a multiple of what the table expects."""
     context: float = 1.0
     """How much of the effect of the bases around a k-mer this read shows."""
     modified: float = 1.0
-    """And how much of the mean shift of its candidate sites: 0 if none is modified."""
+    """How much of the mean shift of its candidate sites this read shows; 0 if none is modified."""
 
 
 @lean_kernel
@@ -68,14 +68,14 @@ def moments(values: Singles) -> tuple[float, float]:
 
 
 @inlined
-def undecided_share(modified: float) -> float:
-    """How much of the variance over a k-mer's states is left in a read with this weight."""
+def undecided_fraction(modified: float) -> float:
+    """The fraction of the variance between a k-mer's states that is left, given `modified`."""
     return min(max(modified, _LEAST_UNDECIDED), 1.0)
 
 
 @inlined
 def mean_levels(expected: Singles, i: int, context: float, modified: float) -> Vector:
-    """Of the k-mers from i on, over their states, in a read with these weights."""
+    """The levels of `WIDTH` k-mers from i on, averaged over their states, for this calibration."""
     row = expected.shape[1]
     level = load(expected, LEVEL * row + i) + (context - 1) * load(expected, CONTEXT * row + i)
     return level + modified * load(expected, MEAN_SHIFT * row + i)
@@ -134,7 +134,7 @@ def _fit_scale(
     return shift + scale * offset, scale * (1 + slope), context + by_context, modified + by_shift
 
 
-@hot_kernel
+@lean_kernel
 def calibrate(
     events: Indices,
     first_events: Indices,
@@ -154,12 +154,15 @@ def calibrate(
     """
     shift, scale, noise, _, _, context, modified = guess
     row, event = coarse.shape[1], 0
+    for i in range(0, coarse.size, WIDTH):
+        store(coarse, i, 0)
+    starts[EDGE, row - 1] = starts[SUM, row - 1] = 0
     for kmer in range(row - 1):
         at = np.uint64(kmer)
         event = max(event, first_events[at])
         starts[EDGE, at], starts[SUM, at] = events[EDGE, event], events[SUM, event]
         coarse[ALIGNED, at] = (first_events[at] | first_events[kmer + 1]) >= 0
-    sample_variance, undecided = 8 * (noise / scale) ** 2, undecided_share(modified)
+    sample_variance, undecided = 8 * (noise / scale) ** 2, undecided_fraction(modified)
     roots = aligned = fill(1e-9)
     for i in range(0, kmers, WIDTH):
         size = difference(starts, i + 1, i) * load(coarse, ALIGNED * row + i)
@@ -203,7 +206,7 @@ def calibrate(
             load(expected, SHIFT_VARIANCE * row + i),
         )
         store(coarse, PRECISION * row + i, weight / (1 - 2 * undecided * weight * shift_variance))
-        # Errors are set against the unmodified k-mer's variance, or a vague table would shrink it.
+        # Errors are set against the unmodified k-mer's variance, as an uncertain one hides them.
         plain = weight / (1 - 3 * undecided * weight * shift_variance)
         trust = trust * weight / (plain + 1e-9)
         errors, trusts = errors + trust * minimum(absolute(gap) * sqrt(plain), 3), trusts + trust
@@ -212,7 +215,7 @@ def calibrate(
     return Calibration(shift, scale, noise, dwell, variance_scale, context, modified)
 
 
-@hot_kernel
+@lean_kernel
 def adjust(expected: Singles, coarse: Singles, read: Calibration) -> None:
     """Give the levels this read's drift and context, and the variances its scale."""
     row = expected.shape[1]

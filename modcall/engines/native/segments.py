@@ -11,7 +11,7 @@ import numpy as np
 from modcall.engines.native.events import EDGE, SQUARES, SUM, Trace, find_edges
 from modcall.engines.native.model import Segmentation
 from modcall.engines.native.scaling import Calibration
-from modcall.kernels import Indices, Singles, inlined, lean_kernel
+from modcall.kernels import Indices, Singles, helper, inlined, lean_kernel
 from modcall.simd import (
     LANES,
     WIDTH,
@@ -32,7 +32,7 @@ from modcall.simd import (
 )
 
 LONGEST = 6
-"""Events in a segment."""
+"""The most events in a segment."""
 MEAN, VARIANCE, WEIGHT, BREVITY, NOISE, NOISE_WEIGHT, KMER_WEIGHT = range(7)
 """Fields of a segment. `BREVITY` is the mean dwell over the segment's own, which says how much the
 neighbouring levels blur it. The last is room for `WEIGHT` as one k-mer's noise changes it."""
@@ -44,7 +44,7 @@ _OPENING, _CLOSING, _REFUND = range(3)
 
 
 class Segments(NamedTuple):
-    """Of one tile."""
+    """The segments of one tile, and the room in which they are worked out."""
 
     table: Singles
     """`table[field, extra, i]` describes the segment of `extra + 1` events from edge i. It has no
@@ -58,6 +58,7 @@ class Segments(NamedTuple):
     scratch: Singles
 
 
+@helper
 def room_for_segments(kmers: int, samples: int) -> Segments:
     row, samples = padded(_KEPT * kmers + 2 * WIDTH) | WIDTH, padded(samples + WIDTH)
     return Segments(
@@ -115,7 +116,7 @@ def _describe(edges: Indices, start: int, end: int) -> tuple[Vector, Vector, Vec
 
 @inlined
 def _roughness(size: Vector, scatter: Vector, noise: float, model: Segmentation) -> Vector:
-    """In bits: how unlike one level these samples are."""
+    """The penalty, in bits, for samples that scatter more than those of one level would."""
     freedom = size + model.roughness_prior
     return model.roughness * freedom * log2(1 + scatter / (freedom * noise))
 
@@ -131,7 +132,7 @@ def list_segments(
     has_noise: bool,
     segments: Segments,
 ) -> None:
-    """Of the k-mers from `left` to `right`. The fields of noise are filled only if asked for."""
+    """Fill in the segments of k-mers `left` to `right`, with their noise only if `has_noise`."""
     table, edges, band, found, ends = segments
     sums, kept, row = trace.sums, edges[EDGE], edges.shape[1]
     window = max(2, int(model.window * read.dwell + 0.5))
@@ -172,8 +173,8 @@ def list_segments(
     for at in range(0, (KMER_WEIGHT if has_noise else NOISE) * field, row):
         store(table, at, 0)
         store(table, at + size, 0)
-    # Each event's own cost is paid back. Every path holds every event once, so no posterior
-    # changes, but paths that are further along stay within a float's range.
+    # Each event's own roughness is subtracted. Every path holds every event once, so no
+    # posterior changes, but paths that are further along stay within a float's range.
     for i in range(WIDTH, size + WIDTH + LONGEST, WIDTH):
         length, _, _, scatter = _describe(edges, i, i + 1)
         own = _roughness(length, scatter, noise, model) + 0.7

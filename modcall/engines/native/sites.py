@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.engines.native import scaling
-from modcall.engines.native.forward_backward import MISFIT, POSTERIOR, PRECISION, PULL
+from modcall.engines.native.forward_backward import MISFIT, POSTERIOR, PRECISION, WEIGHTED_RESIDUAL
 from modcall.engines.native.model import Drift
 from modcall.engines.native.states import (
     SHIFT,
@@ -21,31 +21,33 @@ from modcall.engines.native.states import (
     States,
     prior_odds,
 )
-from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined
+from modcall.kernels import Indices, Integers, Singles, helper, inlined, lean_kernel
 from modcall.simd import LN2, WIDTH, Vector, exp2, fill, load, log2, maximum, store
 
 REACH = 6
 """K-mers on either side of a site's own whose residuals are taken into account."""
 MEAN_SHIFT, MEAN_UNCERTAINTY = 4, 5
-"""With the columns of a fit, those of `split_by_allele`."""
+"""The columns that `split_by_allele` adds to those of a fit."""
 USUAL_MISFIT = 0.11
+"""The mean `MISFIT` of k-mers whose state is right."""
 
-_PLAIN, _AROUND, _VAGUE = range(3)
+_PLAIN, _AROUND, _UNCERTAIN = range(3)
 
 
 class Scores(NamedTuple):
-    """A row for each site. Columns are alleles by digit."""
+    """A row for each site. Columns are the site's alleles, the unmodified base first."""
 
     log_likelihood: Singles
     plain: Singles
     """The log likelihood by forward-backward alone."""
     vagueness: Singles
-    """The share of an allele's expected signal that is only the table's uncertainty."""
+    """The fraction of an allele's expected signal that is only the table's uncertainty."""
     misfit: Singles
-    """The mean of the site's own k-mers; negative if the site has no score."""
+    """The mean misfit of the k-mers that hold the site; negative if the site has no score."""
     worst_misfit: Singles
 
 
+@helper
 def score_sites(
     states: States,
     fits: Singles,
@@ -57,7 +59,7 @@ def score_sites(
     unit: float,
     model: Drift,
 ) -> Scores:
-    """`unit` is the variance of a typical error in this read."""
+    """Score each allele of the wanted sites. `unit` is the read's typical variance of a level."""
     k = len(states.radix) - len(states.first) + 2
     by_allele, by_site = (
         np.zeros((3, len(sites), letters), np.float32),
@@ -93,15 +95,15 @@ def split_by_allele(states: States, fits: Singles, site: int, split: Singles) ->
         start, end = first[site - k + 1 + j], first[site - k + 2 + j]
         run *= radix[site + j] if j else 1
         for allele in range(alleles):
-            share = np.float32(1e-30)
-            precision = pull = misfit = shift = unsure = np.float32(0)
+            mass = np.float32(1e-30)
+            precision = weighted = misfit = shift = unsure = np.float32(0)
             state, left = start + allele * run, run
             while state < end:
                 fit, own = fits[np.uint64(state)], values[np.uint64(state)]
-                share, precision, pull = (
-                    share + fit[POSTERIOR],
+                mass, precision, weighted = (
+                    mass + fit[POSTERIOR],
                     precision + fit[PRECISION],
-                    pull + fit[PULL],
+                    weighted + fit[WEIGHTED_RESIDUAL],
                 )
                 shift, unsure = (
                     shift + fit[POSTERIOR] * own[SHIFT],
@@ -111,11 +113,11 @@ def split_by_allele(states: States, fits: Singles, site: int, split: Singles) ->
                 state, left = (
                     (state + 1, left - 1) if left > 1 else (state + 1 + (alleles - 1) * run, run)
                 )
-            sums, inverse = split[allele, j], np.float32(1) / share
-            sums[POSTERIOR], sums[PRECISION], sums[PULL] = (
-                share,
+            sums, inverse = split[allele, j], np.float32(1) / mass
+            sums[POSTERIOR], sums[PRECISION], sums[WEIGHTED_RESIDUAL] = (
+                mass,
                 precision * inverse,
-                pull * inverse,
+                weighted * inverse,
             )
             sums[MISFIT], sums[MEAN_SHIFT] = misfit * inverse, shift * inverse
             sums[MEAN_UNCERTAINTY] = unsure * inverse
@@ -125,7 +127,7 @@ def split_by_allele(states: States, fits: Singles, site: int, split: Singles) ->
 def _sum_states(
     first: Indices, fits: Singles, coarse: Singles, kmer: int, model: Drift, sums: Singles
 ) -> None:
-    """A k-mer's fit, whatever its state. Outside the tiles the coarse pass has to do."""
+    """Sum a k-mer's fits over its states. Outside the tiles, use the coarse pass's residual."""
     at, one = np.uint64(kmer), np.float32(1)
     for state in range(first[at], first[np.uint64(kmer + 1)]):
         for column in range(4):
@@ -135,12 +137,12 @@ def _sum_states(
         kept = one / (one + model.coarse_tail * precision * gap * gap)
         sums[POSTERIOR], sums[MISFIT] = coarse[scaling.ALIGNED, at], one - kept
         sums[PRECISION] = precision * kept * model.coarse_weight
-        sums[PULL] = sums[PRECISION] * gap
+        sums[WEIGHTED_RESIDUAL] = sums[PRECISION] * gap
 
 
 @inlined
 def filter_drift(lanes: Singles, steps: int, unit: float, model: Drift) -> Vector:
-    """The log ratio of the residuals' density to that of independent ones.
+    """The log density of the residuals under drift, less that if they were independent.
 
     `lanes` has a row of precisions and a row of weighted residuals for each step.
     """
@@ -166,7 +168,7 @@ def filter_drift(lanes: Singles, steps: int, unit: float, model: Drift) -> Vecto
     return 0.5 * (ratio - LN2 * log2(widening))
 
 
-@hot_kernel
+@lean_kernel
 def _score(
     states: States,
     fits: Singles,
@@ -210,7 +212,7 @@ def _score(
                 around, seen = around + sums[MISFIT], seen + sums[POSTERIOR]
                 for lane in range(used, used + alleles):
                     lanes[2 * step, np.uint64(lane)] = sums[PRECISION]
-                    lanes[2 * step + 1, np.uint64(lane)] = sums[PULL]
+                    lanes[2 * step + 1, np.uint64(lane)] = sums[WEIGHTED_RESIDUAL]
             split_by_allele(states, fits, start + k - 1, split)
             own = worst = np.float32(0)
             for j in range(k):
@@ -218,7 +220,7 @@ def _score(
                 for allele in range(alleles):
                     sums, at = split[allele, j], np.uint64(used + allele)
                     lanes[2 * (REACH + j), at] = sums[PRECISION]
-                    lanes[2 * (REACH + j) + 1, at] = sums[PULL]
+                    lanes[2 * (REACH + j) + 1, at] = sums[WEIGHTED_RESIDUAL]
                     misfit += sums[POSTERIOR] * sums[MISFIT]
                 own, worst = own + misfit, max(worst, misfit)
             for allele in range(alleles):
@@ -231,28 +233,32 @@ def _score(
                 prior = prior_odds(states, start + k - 1, allele)
                 lanes[2 * steps + _PLAIN, used + allele] = split[allele, k // 2, POSTERIOR] / prior
                 lanes[2 * steps + _AROUND, used + allele] = (around + own) / (seen + k)
-                lanes[2 * steps + _VAGUE, used + allele] = unsure / k
+                lanes[2 * steps + _UNCERTAIN, used + allele] = unsure / k
                 scores.vagueness[n - 1, allele] = unsure / (signal + unsure + 1e-9)
             scores.misfit[n - 1], scores.worst_misfit[n - 1] = own / k, worst
             used += alleles
 
         correction = model.drift_gain * filter_drift(lanes, steps, unit, model)
-        plain, around, vague = (
+        plain, around, uncertain = (
             (2 * steps + _PLAIN) * WIDTH,
             (2 * steps + _AROUND) * WIDTH,
-            (2 * steps + _VAGUE) * WIDTH,
+            (2 * steps + _UNCERTAIN) * WIDTH,
         )
         temper = exp2(
             model.caution * log2(USUAL_MISFIT / maximum(load(lanes, around), USUAL_MISFIT / 2))
         )
         store(lanes, plain, LN2 * log2(maximum(load(lanes, plain), 1e-30)))
-        store(lanes, vague, correction - model.vagueness_penalty * k * log2(1 + load(lanes, vague)))
+        store(
+            lanes,
+            uncertain,
+            correction - model.uncertainty_penalty * k * log2(1 + load(lanes, uncertain)),
+        )
         store(lanes, around, temper)
         lane = 0
         for site in range(opening, n):
             for allele in range(states.radix[sites[site]] if scores.misfit[site] >= 0 else 0):
                 score = scores.plain[site, allele] = lanes[2 * steps + _PLAIN, lane]
-                score = model.gain * score + lanes[2 * steps + _VAGUE, lane]
+                score = model.gain * score + lanes[2 * steps + _UNCERTAIN, lane]
                 scores.log_likelihood[site, allele], lane = (
                     lanes[2 * steps + _AROUND, lane] * score,
                     lane + 1,

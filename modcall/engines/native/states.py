@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.engines.native.model import SignalModel
-from modcall.kernels import Indices, Integers, Singles, hot_kernel, inlined
+from modcall.kernels import Indices, Integers, Singles, inlined, kernel, lean_kernel
 from modcall.simd import LN2, WIDTH, exp2, load, padded, store
 from modcall.tables.table import KmerTable, parent_codes
 
@@ -28,7 +28,7 @@ SHIFT, WIDENING, UNCERTAINTY, PRIOR = range(4)
 """Columns of a state: what it adds to the level, the factor on the variance, the variance of its
 shift, and its prior odds against the unmodified state."""
 UNKNOWN_VARIANCE = 2.0**14
-"""Of a k-mer that holds an ambiguous base."""
+"""The variance that is given to a k-mer with an ambiguous base."""
 
 
 class Lookup(NamedTuple):
@@ -37,7 +37,7 @@ class Lookup(NamedTuple):
     canonical: Singles
     """For each canonical k-mer in pore order: `LEVEL`, log2 of `VARIANCE`, `NOISE`, `DWELL`."""
     shifts: Singles
-    """The rows of all windows: level, spread as a share of the usual one, and variance."""
+    """The rows of all windows: level, spread as a fraction of the usual one, and variance."""
     windows: Integers
     """A row for each window: its first row in `shifts`, and its bit offset and mask in a key."""
     key_values: Integers
@@ -53,9 +53,9 @@ class States(NamedTuple):
     radix: Indices
     """How many alleles each base may take."""
     values: Singles
-    """A row for each state."""
+    """A row for each state, with the columns `SHIFT`, `WIDENING`, `UNCERTAINTY` and `PRIOR`."""
     keys: Integers
-    """Of k-mers with several states: the state's row in each window, packed into bits."""
+    """Each state's row in every window, packed into bits. Unset if a k-mer has only one state."""
 
 
 def flatten(table: KmerTable, model: SignalModel) -> Lookup:
@@ -93,25 +93,37 @@ def flatten(table: KmerTable, model: SignalModel) -> Lookup:
 
 
 def decode_keys(keys: Integers, table: KmerTable, lookup: Lookup) -> Integers:
-    """The rows of `all_kmers(letters, k)`; the table's windows must cover the k-mer."""
+    """Turn keys into rows of `all_kmers(letters, k)`. The table's windows must cover the k-mer."""
     rows = np.zeros(len(keys), np.int64)
     for window, (_, bit, mask) in zip(table.shifts, lookup.windows, strict=True):
         rows += (keys >> bit & mask) * table.letters ** (table.k - window.start - window.width)
     return rows
 
 
-def expect_unmodified(bases: Codes, lookup: Lookup, context: Singles) -> Singles:
-    """The rows up to `STEPS`, given the context model's prediction for each k-mer.
+@kernel
+def build_states(
+    bases: Codes, sites: Integers, odds: Singles, lookup: Lookup, context: Singles, is_rna: bool
+) -> tuple[Singles, States]:
+    """The rows of what is expected of each k-mer of a read, and the k-mers' states.
 
-    `list_states` fills the other rows.
+    `odds[n, code]` is the prior odds of an allele at `sites[n]`, against the unmodified base.
+    `context` is the context model's prediction for each k-mer. It alone is given 5' to 3'.
     """
-    expected = np.empty((SHIFT_VARIANCE + 1, padded(len(context))), np.float32)
-    _expect(bases, len(lookup.key_values), lookup.canonical, context, expected)
-    return expected
+    k, kmers = len(lookup.key_values), len(context)
+    expected = np.empty((SHIFT_VARIANCE + 1, padded(kmers)), np.float32)
+    _expect_unmodified(bases, k, lookup.canonical, context, is_rna, expected)
+    first, radix = np.empty(kmers + 1, np.int32), np.empty(len(bases), np.int32)
+    count = _count_states(bases, sites, k, lookup.allele_count, first, radix)
+    states = States(first, radix, np.empty((count, 4), np.float32), np.empty(count, np.int64))
+    _list_states(bases, sites, odds, lookup, states, expected)
+    return expected, states
 
 
-@hot_kernel
-def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected: Singles) -> None:
+@lean_kernel
+def _expect_unmodified(
+    bases: Codes, k: int, canonical: Singles, context: Singles, is_rna: bool, expected: Singles
+) -> None:
+    """Fill the rows of `expected` up to `STEPS`."""
     kmers, row = len(bases) - k + 1, expected.shape[1]
     code, ambiguous = 0, -k
     for i in range(len(bases)):
@@ -119,10 +131,11 @@ def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected
         ambiguous = i if bases[i] > 3 else ambiguous
         if i >= k - 1:
             done, own = np.uint64(i - k + 1), np.uint64(code)
-            expected[CONTEXT, done] = context[done, LEVEL]
+            given = np.uint64(len(bases) - 1 - i if is_rna else i - k + 1)
+            expected[CONTEXT, done] = context[given, LEVEL]
             for field in (LEVEL, NOISE, DWELL):
-                expected[field, done] = canonical[own, field] + context[done, field]
-            expected[VARIANCE, done] = canonical[own, VARIANCE] + context[done, VARIANCE] / LN2
+                expected[field, done] = canonical[own, field] + context[given, field]
+            expected[VARIANCE, done] = canonical[own, VARIANCE] + context[given, VARIANCE] / LN2
             if ambiguous > i - k:
                 expected[VARIANCE, done] = 15
     for i in range(kmers, row):
@@ -136,19 +149,7 @@ def _expect(bases: Codes, k: int, canonical: Singles, context: Singles, expected
         store(expected, i, exp2(load(expected, i)))
 
 
-def list_states(
-    bases: Codes, sites: Integers, odds: Singles, lookup: Lookup, expected: Singles
-) -> States:
-    """`odds[n, code]` is the prior odds of an allele at `sites[n]`, against its parent."""
-    k = len(lookup.key_values)
-    first, radix = np.empty(len(bases) - k + 2, np.int32), np.empty(len(bases), np.int32)
-    count = _count_states(bases, sites, k, lookup.allele_count, first, radix)
-    states = States(first, radix, np.empty((count, 4), np.float32), np.empty(count, np.int64))
-    _list_states(bases, sites, odds, lookup, states, expected)
-    return states
-
-
-@hot_kernel
+@lean_kernel
 def _count_states(
     bases: Codes,
     sites: Integers,
@@ -178,7 +179,7 @@ def _count_states(
 
 @inlined
 def prior_odds(states: States, site: int, allele: int) -> float:
-    """Of an allele by its digit, at a site that is the newest base of some k-mer."""
+    """The prior odds of a site's allele. The site must be the newest base of some k-mer."""
     kmer = site - len(states.radix) + len(states.first) - 1
     return states.values[states.first[kmer] + allele, PRIOR]
 
@@ -198,7 +199,7 @@ def shift_of(key: int, lookup: Lookup) -> tuple[float, float, float]:
     return shift, spread, unsure
 
 
-@hot_kernel
+@lean_kernel
 def _list_states(
     bases: Codes, sites: Integers, odds: Singles, lookup: Lookup, states: States, expected: Singles
 ) -> None:

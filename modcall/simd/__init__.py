@@ -20,13 +20,13 @@ LN2 = 0.6931472
 LANES = np.arange(WIDTH, dtype=np.float32)
 
 Vector = Any
-"""For annotations: vectors exist only inside kernels."""
+"""The annotation for a vector. Vectors exist only inside kernels."""
 
 _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 _FAST = ("fast",)
-_EXACT = ("nnan",)  # a division is one instruction, where an estimate and its correction are three
-_BOW = 0.3431
+_EXACT = ("nnan",)  # without fast maths, a division is one instruction in place of three
+_BOW = 0.3431  # log2(1 + x) is close to x + _BOW × x × (1 - x), for x from 0 to 1
 _EARLIER = [
     [lane // step * step - 1 if lane & step else WIDTH for lane in range(WIDTH)]
     for step in (1, 2, 4, 8)
@@ -34,13 +34,14 @@ _EARLIER = [
 """For each step of a running sum, the lane that each one adds; `WIDTH` stands for none."""
 
 
+@extending.register_jitable
 def padded(size: int) -> int:
-    """Room for a whole vector at any index up to `size`, and one more."""
+    """An array length at which two whole vectors can be loaded from any index up to `size`."""
     return (size // WIDTH + 3) * WIDTH
 
 
 class VectorType(types.Type):
-    """`lanes` is its type in LLVM, and `scalar` that of one lane in Numba."""
+    """A vector's Numba type. `lanes` is its LLVM type, and `scalar` the Numba type of one lane."""
 
     def __init__(self, name: str, lanes: Any, scalar: Any) -> None:
         super().__init__(name)
@@ -126,10 +127,6 @@ def _each(builder: Any, name: str, *vectors: Any) -> Any:
     return call(builder, f"{name}.v{WIDTH}f32", _FLOATS, *vectors)
 
 
-def _window(builder: Any, low: Any, high: Any, start: int) -> Any:
-    return builder.shuffle_vector(low, high, _INTS(list(range(start, start + WIDTH))))
-
-
 @intrinsic(FLOATS, FLOATS)
 def fill(builder: Any, value: Any) -> Any:
     """The same number in every lane."""
@@ -164,7 +161,7 @@ def load_samples(builder: Any, array: Any, start: Any) -> Any:
 
 @intrinsic(types.int32, np.int32, types.intp, FLOATS, types.int32)
 def store_running_sums(builder: Any, array: Any, start: Any, values: Any, before: Any) -> Any:
-    """Of whole numbers, on top of the sum before them. Returns the last; they may overflow."""
+    """Store the running sums of whole numbers, plus `before`, and return the last. They wrap."""
     sums = builder.fptosi(values, _INTS)
     for lanes in _EARLIER:
         sums = builder.add(sums, builder.shuffle_vector(sums, _INTS(0), _INTS(lanes)))
@@ -181,7 +178,7 @@ def sqrt(builder: Any, values: Any) -> Any:
 
 @intrinsic(FLOATS, FLOATS)
 def rough_inverse_sqrt(builder: Any, values: Any) -> Any:
-    """To within 4%, by halving and negating the exponent."""
+    """1 / sqrt(x) to within 4%, by halving and negating the exponent."""
     bits = builder.lshr(builder.bitcast(values, _INTS), _INTS(1))
     return builder.bitcast(builder.sub(_INTS(0x5F37642F), bits), _FLOATS)
 
@@ -212,7 +209,7 @@ def where(builder: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def _parabola(builder: Any, values: Any) -> Any:
-    """What a float's bits, read as a number, lack of its logarithm."""
+    """The correction that turns a float's bits, read as a fixed-point number, into its log2."""
     fraction = builder.fsub(values, _each(builder, "floor", values), flags=_FAST)
     rest = builder.fsub(_FLOATS(1.0), fraction, flags=_FAST)
     return builder.fmul(builder.fmul(fraction, rest, flags=_FAST), _FLOATS(_BOW), flags=_FAST)
@@ -220,7 +217,7 @@ def _parabola(builder: Any, values: Any) -> Any:
 
 @intrinsic(FLOATS, FLOATS)
 def log2(builder: Any, values: Any) -> Any:
-    """To within 0.01."""
+    """The logarithm to base 2, to within 0.01."""
     bits = builder.sitofp(builder.bitcast(values, _INTS), _FLOATS)
     scaled = builder.fmul(bits, _FLOATS(2.0**-23), flags=_FAST)
     rough = builder.fsub(scaled, _FLOATS(127.0), flags=_FAST)
@@ -231,7 +228,7 @@ def log2(builder: Any, values: Any) -> Any:
 def log(builder: Any, values: Any) -> Any:
     """The natural logarithm, to single precision."""
     bits = builder.bitcast(values, _INTS)
-    exponent = builder.ashr(builder.sub(bits, _INTS(0x3F3504F3)), _INTS(23))  # of the root of 1/2
+    exponent = builder.ashr(builder.sub(bits, _INTS(0x3F3504F3)), _INTS(23))  # the bits of 0.707
     mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, _INTS(23))), _FLOATS)
     ratio = builder.fdiv(builder.fsub(mantissa, _FLOATS(1.0)), builder.fadd(mantissa, _FLOATS(1.0)))
     square, series = builder.fmul(ratio, ratio), _FLOATS(2 / 7)
@@ -243,7 +240,7 @@ def log(builder: Any, values: Any) -> Any:
 
 @intrinsic(FLOATS, FLOATS)
 def exp2(builder: Any, values: Any) -> Any:
-    """To within 1%, for values from -126 to 126."""
+    """2 to the power of values from -126 to 126, to within 1%."""
     rough = builder.fsub(values, _parabola(builder, values), flags=_FAST)
     raised = builder.fadd(rough, _FLOATS(127.0), flags=_FAST)
     bits = builder.fptosi(builder.fmul(raised, _FLOATS(2.0**23), flags=_FAST), _INTS)
@@ -276,11 +273,6 @@ def store_totals(builder: Any, array: Any, start: Any, a: Any, b: Any, c: Any, d
     builder.store(totals, pointer(builder, array, start, totals.type), align=4)
 
 
-@intrinsic(types.float32, FLOATS)
-def first_lane(builder: Any, values: Any) -> Any:
-    return builder.extract_element(values, _INT(0))
-
-
 @intrinsic(FLOATS, FLOATS)
 def cumulative(builder: Any, values: Any) -> Any:
     for lanes in _EARLIER:
@@ -290,15 +282,9 @@ def cumulative(builder: Any, values: Any) -> Any:
 
 
 @intrinsic(FLOATS, FLOATS, FLOATS)
-def shift_down(builder: Any, values: Any, following: Any) -> Any:
-    """Each lane takes the value of the next; the last takes the first of `following`."""
-    return _window(builder, values, following, 1)
-
-
-@intrinsic(FLOATS, FLOATS, FLOATS)
 def shift_up(builder: Any, preceding: Any, values: Any) -> Any:
     """Each lane takes the value of the one before; the first takes the last of `preceding`."""
-    return _window(builder, preceding, values, WIDTH - 1)
+    return builder.shuffle_vector(preceding, values, _INTS([*range(WIDTH - 1, 2 * WIDTH - 1)]))
 
 
 @intrinsic(types.int64, _mask)
@@ -350,7 +336,10 @@ def append_set_bits(builder: Any, array: Any, size: Any, bits: Any, offset: Any)
 def define_operator(
     operation: Callable[..., Any], kind: Any, generate: Callable[..., Any], result: Any = None
 ) -> None:
-    """Between vectors of one kind, or one and a scalar. The result is of that kind, by default."""
+    """Define an operator between two vectors of one kind, or between one and a scalar.
+
+    It gives a vector of that kind, unless `result` names another type.
+    """
 
     @type_callable(operation)
     def declare(typing: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A Numba type for `SHORTS` 16-bit integers, which are twice as many to a register as floats.
+"""A Numba type for `SHORTS` 16-bit integers, of which a register holds twice as many as floats.
 
 Sums and differences saturate. As in `modcall.simd`, nothing checks bounds.
 """
@@ -54,7 +54,7 @@ def distance(builder: Any, first: Any, second: Any) -> Any:
 
 @intrinsic(_shorts, _shorts, _shorts)
 def scale(builder: Any, values: Any, factors: Any) -> Any:
-    """The product over 65,536, with both read as unsigned."""
+    """The product divided by 65,536, with both factors read as unsigned."""
     product = builder.mul(*(builder.zext(one, _WIDER) for one in (values, factors)))
     return builder.trunc(builder.lshr(product, _WIDER(16)), _VALUES)
 
