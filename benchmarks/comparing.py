@@ -166,8 +166,13 @@ def export(folder, name, reference, **layout):
 def xpore(folder, reference):
     """Its p-values, by the middle of their 5-mer."""
     home, data = folder / "xpore", {"a": {}, "b": {}}
+    sites = pd.read_csv(folder / "a1/sites.bed", sep="\t", header=None)[1].to_numpy()
+    near = (sites[:, None] - np.arange(5)).ravel()
     for name in NAMES:
         events = export(folder, name, reference, signal_index=True)
+        # It tests each position alone, so leaving out those far from any site only saves time.
+        rows = pd.read_csv(events, sep="\t", dtype=str, keep_default_na=False)
+        rows[rows.position.astype(int).isin(near)].to_csv(events, sep="\t", index=False)
         command("xpore", "dataprep", "--eventalign", events, "--out_dir", home / name)
         data[name[0]][name] = str(home / name)
     environment = Path(shutil.which("xpore")).resolve().parents[1]
