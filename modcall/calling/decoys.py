@@ -48,7 +48,7 @@ def no_decoys(plan: Plan) -> ByBase:
 
 
 def _arrays(decoys: ByBase) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for base, (sites, separations, design) in decoys.items():
         parts = sites.about, *sites.sample, *sites.control, separations, np.array(design)
         arrays |= {f"{base}_{number}": part for number, part in enumerate(parts)}

@@ -103,7 +103,7 @@ def slot_ratios(plan: Plan, llr: Singles, bases: NDArray[np.integer]) -> Singles
 
 def count_ratios(llr: Singles) -> Integers:
     """By bin of `LLR_EDGES`. The outer bins take all ratios beyond them."""
-    first, second, bins = *LLR_EDGES[:2].tolist(), len(LLR_EDGES) - 1
+    (first, second), bins = LLR_EDGES[:2].tolist(), len(LLR_EDGES) - 1
     places = ((llr - first) / (second - first)).clip(0, bins - 1)
     return np.bincount(places.astype(np.intp), minlength=bins)
 

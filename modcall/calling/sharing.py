@@ -6,10 +6,8 @@ They inform its sites and reads. Whether its motifs are modified is judged from 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from modcall.calling.collecting import Evidence, Pileup
 from modcall.calling.decoys import ByBase
@@ -25,7 +23,7 @@ from modcall.pipeline.windows import KEYS, Window
 
 _MOST_READS = 100
 """Of all samples at one site. More would fix its error more closely than two runs agree on it."""
-_LLR, _OWNERS = "llr", "owners"
+_ROWS = "rows"
 _OTHERS_FRACTIONS = (1 + len(FRACTIONS) * np.isin(FRACTIONS, (0, 1)) / 2) / (2 * len(FRACTIONS))
 """A quarter at 0, a quarter at 1, and the rest between. With equal weights at both ends, samples
 that all look modified at a site do not explain one another away as an error of the position."""
@@ -44,14 +42,14 @@ class Others:
         found = [(np.zeros(0, np.int64), np.zeros((0, self.slots), np.float32))]
         for shard in self.pool:
             if len(inside := keys[slice(*keys.searchsorted(shard.summary["range"]))]):
-                pooled = shard.array(KEYS, np.int64)
-                first = pooled.searchsorted(inside)
-                depth = pooled.searchsorted(inside, "right") - first
-                rows = (first - depth.cumsum() + depth).repeat(depth) + np.arange(depth.sum())
-                rows = rows[shard.array(_OWNERS, np.uint16)[rows] != self.own]
-                llr = shard.array(_LLR, np.float32).reshape(-1, self.slots)
-                found.append((pooled[rows], llr[rows]))
+                rows, depth = Reads.at(inside, shard.array(KEYS, np.int64), self._rows(shard))
+                is_other = rows[:, 0] != self.own
+                found.append((inside.repeat(depth)[is_other], rows[is_other, 1:]))
         return np.concatenate([own for own, _ in found]), np.concatenate([own for _, own in found])
+
+    def _rows(self, shard: Shard) -> Singles:
+        """Each has the number of its sample, and then its ratios."""
+        return shard.array(_ROWS, np.float32).reshape(-1, 1 + self.slots)
 
     def inform(self, evidence: Evidence, models: Models) -> tuple[Evidence, Models]:
         """The sample's evidence and models, such that sites are weighed with the other samples."""
@@ -66,19 +64,16 @@ def pool_samples(
 ) -> list[Others]:
     """For each sample, given by its shards of evidence, all the others."""
     evidence = Evidence(plan, [shard for shards in samples for shard in shards], [], {})
-    owners = np.arange(len(samples), dtype=np.uint16).repeat([*map(len, samples)])
+    owners = np.arange(len(samples), dtype=np.float32).repeat([*map(len, samples)])
 
     def pool(window: Window) -> Packed:
         pileup = Pileup(evidence, window)
         shards, sizes = zip(*((n, len(rows)) for n, rows in pileup.gathered.pieces), strict=True)
-        scored: NDArray[Any] = np.flatnonzero(pileup.is_scored)
-        depth = np.bincount(pileup.site[scored], minlength=len(pileup.keys))
-        rows = Reads(scored, depth).take(np.arange(len(depth)), _MOST_READS).llr
-        return {"range": [window.start, window.end]}, {
-            KEYS: pileup.gathered.keys[rows],
-            _LLR: pileup.rows["llr"][rows],
-            _OWNERS: owners[[*shards]].repeat(sizes)[pileup.gathered.order[rows]],
-        }
+        owner = owners[[*shards]].repeat(sizes)[pileup.gathered.order]
+        rows = np.column_stack([owner, pileup.rows["llr"]])[pileup.is_scored]
+        depth = np.bincount(pileup.site[pileup.is_scored], minlength=len(pileup.keys))
+        rows, depth = Reads(rows, depth).take(np.arange(len(depth)), _MOST_READS)
+        return {"range": [window.start, window.end]}, {KEYS: pileup.keys.repeat(depth), _ROWS: rows}
 
     shards = map_tasks(pool, evidence.windows, stage.folder("pool"), processes, "Pooling samples")
     return [Others(shards, number, plan.slots.shape[1]) for number in range(len(samples))]

@@ -76,6 +76,12 @@ def _reads_of(sample: Called) -> str:
     return ascii([files, sums, about.get("group_by") and about["sample"]])
 
 
+def _entry(record: Any, path: Sequence[str]) -> object:
+    for name in path:
+        record = record.get(name)
+    return sorted(record) if isinstance(record, list) else record
+
+
 def _check_alike(one: Called, other: Called) -> None:
     """Anything that changes a read's ratio would look like a difference between the samples."""
     learned = f"{one.folder}/learned.model" if (one.folder / "learned.model").exists() else "FILE"
@@ -91,12 +97,7 @@ def _check_alike(one: Called, other: Called) -> None:
         (("settings", "motifs"), "motifs", f"give each call the same --motif, or {_TOGETHER}"),
         (("checksums", "control"), "controls", f"give all the same one or none, or {_TOGETHER}"),
     ):
-        first, second = one.run, other.run
-        for name in path:
-            first, second = first.get(name), second.get(name)
-        if path[-1] == "motifs":
-            first, second = sorted(first), sorted(second)
-        if first != second:
+        if _entry(one.run, path) != _entry(other.run, path):
             raise ModcallError(
                 f"{one.folder} and {other.folder} were called with different {what}, so they "
                 f"would differ where the samples do not\n  {cure}"

@@ -103,11 +103,11 @@ def store_sample(
     """Its read-sites as shards, less those at sites where it has a variant."""
 
     def write(listing: Path) -> None:
-        variants = [
+        found = [
             _keys(rows.filter(pl.col("status") == "variant"), coordinates)
             for rows in (_batches(sample.folder / results.FRACTIONS) if version > 1 else ())
         ]
-        variants, names, total = np.concatenate([np.zeros(0, np.int64), *variants]), [], 0
+        variants, names, total = np.concatenate([np.zeros(0, np.int64), *found]), list[str](), 0
         for calls in _batches(sample.folder / results.CALLS):
             keys, rows = _read_sites(calls, sample, number, coordinates)
             total, is_plain = total + calls.height, ~np.isin(keys, variants)

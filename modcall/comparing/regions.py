@@ -60,8 +60,8 @@ def read_regions(path: Path, lengths: Mapping[str, int]) -> Regions:
         pl.col("strand").replace_strict(STRANDS, range(len(STRANDS))),
         pl.col("name").str.replace_all("\t", " "),
     )
-    *numeric, names = known.get_columns()
-    return Regions(*(column.to_numpy().astype(np.int64) for column in numeric), names.to_list())
+    contig, start, end, strands = known.drop("name").to_numpy().astype(np.int64).T
+    return Regions(contig, start, end, strands, known["name"].to_list())
 
 
 def gather_regions(

@@ -65,7 +65,7 @@ def fit_comparison(samples: Sequence[Called], store: Store, processes: int) -> d
             sites[base] = len(piles.sites)
         return sites
 
-    totals = np.sum([[0] * 4, *map_all(count, store.windows, processes, "Counting")], axis=0)
+    totals = sum(map_all(count, store.windows, processes, "Counting"), np.zeros(4, np.int64))
     share = _SITES_FITTED / totals[totals > 0].min(initial=2**62)
     drawn, fits, is_b = map_all(draw, store.windows, processes, "Sampling"), {}, store.is_b
     for base in np.flatnonzero(totals).tolist():
@@ -125,7 +125,7 @@ def test_regions(
         return reach[starts.searchsorted(keys, "right")] > keys
 
     def score(window: Window) -> Packed:
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for base, piles, reads in store.piles(window, is_inside):
             terms = read_terms(*fits[base].scorer.score(piles), piles, store.is_b)
             terms["read"], keys = reads, piles.sites.about["key"].repeat(piles.sites.sample.depth)

@@ -99,7 +99,7 @@ class Sources:
             self.pooled = Inputs.pooled([sample.inputs for sample in self.sheet])
             self.control, self.paths = None, [Path(sample_sheet)]
             if any(inputs[name] for name in inputs.keys() - shared):
-                own = {"reference": self.pooled.reference, "read_list": None}
+                own: dict[str, Any] = {"reference": self.pooled.reference, "read_list": None}
                 self.control = Samples(**inputs | own).control
         else:
             given = Samples(**inputs)
@@ -198,7 +198,8 @@ def _check_distinct(pooled: ReadSet, names: Sequence[str]) -> None:
     def are_copies(reads: Sequence[Rows]) -> bool:
         try:
             entries = pooled.entries_of(reads[0][:2], WHOLE_READS)
-            return np.array_equal(*(pooled.load(at, WHOLE_READS)[1].signal.raw for at in entries))
+            one, other = (pooled.load(at, WHOLE_READS)[1].signal.raw for at in entries)
+            return np.array_equal(one, other)
         except ReadSkipped:
             return False
 

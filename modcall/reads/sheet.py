@@ -80,7 +80,7 @@ def read_sheet(path: Path, **options: Any) -> list[Sample]:
     samples = []
     for name, condition, files in found.values():
         try:
-            inputs = Inputs(**files, **options).completed()
+            inputs = Inputs(**options | files).completed()
         except UsageError as error:
             raise UsageError(f"for the sample {name} of {path}, {error}") from None
         options["reference"] = inputs.reference

@@ -213,7 +213,10 @@ def _check(dataset: Dataset) -> None:
         _require(
             isinstance(percent, int | float) and 0 < percent < 100, "`imputed` lists percentages"
         )
-    _require(not (dataset.imputed and dataset.panels) or dataset.mod == "5mC", "only 5mC is imputed; set `imputed: []`")
+    _require(
+        not (dataset.imputed and dataset.panels) or dataset.mod == "5mC",
+        "only 5mC is imputed; set `imputed: []`",
+    )
     _require(bool(dataset.bisulfite or not dataset.depth), "`depth` needs `bisulfite`")
     _require(not (dataset.sites and dataset.bisulfite), "give `sites` or `bisulfite`, not both")
     for key in ("learn_from", "control"):
