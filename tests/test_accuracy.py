@@ -7,7 +7,7 @@ from modcall.evaluation.filters import Filters
 from modcall.reads.reference import Reference
 
 
-def scores(data, tmp_path, stems, fasta, truths=None, **options):
+def scores(data, tmp_path, stems, fasta, truths=None, least_called=0.9, **options):
     """Ours and nanopolish's, on the isolated CpGs that both scored."""
     paths = [data / stem for stem in stems]
     ours = [
@@ -21,7 +21,7 @@ def scores(data, tmp_path, stems, fasta, truths=None, **options):
         )
         for path in paths
     ]
-    assert all(run.reads_called >= 0.9 * run.run["reads"]["total"] for run in ours)
+    assert all(run.reads_called >= least_called * run.run["reads"]["total"] for run in ours)
     ours = [run.folder for run in ours]
     theirs = [path.parent / "peers" / f"{path.name}.nanopolish.tsv.gz" for path in paths]
     truths = truths or [f"{path}.truth.bed" for path in paths]
@@ -56,10 +56,20 @@ def test_unmodified_r94_reads_are_seldom_called_modified(data, tmp_path, de_novo
     assert ours["tnr"] >= (0.88 if de_novo else 0.92)
 
 
+def test_a_new_r94_run_has_under_half_of_nanopolishs_false_calls(data, tmp_path):
+    """No signal model was fitted on these four reads, of which three are called."""
+    ours, theirs = scores(data, tmp_path, ["r94_ecoli/native"], "ecoli_k12.fa", least_called=0.75)
+    assert 1 - ours["tnr"] < (1 - theirs["tnr"]) / 2
+
+
 def test_native_human_calls_agree_with_nanopolish(data, tmp_path):
+    """This catches gross errors only, since nanopolish's calls are not the truth.
+
+    A tenth of them are false on unmodified R9.4 reads, so avoiding its errors lowers the agreement.
+    """
     peer = data / "r94_na12878/peers/na12878.nanopolish.tsv.gz"
     ours, _ = scores(data, tmp_path, ["r94_na12878/na12878"], "r94_na12878/ref.fa", [peer])
-    assert ours["accuracy"] >= 0.97
+    assert ours["accuracy"] >= 0.955
 
 
 def test_simulated_independent_sites_are_calibrated(example, tmp_path):
