@@ -1,4 +1,4 @@
-"""Speed and accuracy of `modcall call`, beside its first release, nanopolish and f5c.
+"""Speed and accuracy of `modcall call`, beside the previous release, nanopolish and f5c.
 
     MODCALL_DATA=... python benchmarks/calling.py [PART...] [--rows r9.4,trna] [--keep DIR]
 

@@ -1,4 +1,7 @@
-"""The accuracy of `modcall call`, beside the first release and nanopolish. Run by `calling.py`."""
+"""The accuracy of `modcall call`, beside the previous release and nanopolish.
+
+Run by `calling.py`.
+"""
 
 import shutil
 from pathlib import Path
@@ -37,7 +40,7 @@ def auc(bench):
     """Of the evidence, on the read-sites that both versions scored.
 
     By default each sample learns its own table, which can tell two runs apart as well as two
-    bases. With `--no-learn` all samples have one table, as in the release.
+    bases. With `--no-learn` all samples have one table.
     """
     callers = {name: (program, ()) for name, program in bench.versions.items()}
     callers["--no-learn"] = bench.versions[TODAY], ("--no-learn",)
@@ -58,8 +61,7 @@ def auc(bench):
                 files = "--reads", folder / f"{sample}.pod5", "--bam", folder / f"{sample}.bam"
                 what = "--reference", folder / fasta, "--mod", mod, "--motif", motif, *options
                 where = "--threads", bench.threads, "-o", output
-                # The release keeps its calls but fails if it could not call most reads.
-                measure(*program, "call", *files, *what, *where, may_fail=caller == RELEASED)
+                measure(*program, "call", *files, *what, *where)
         shared = Filters(shared_with=[path for paths in calls.values() for path in paths])
 
         def score(caller, calls=calls, truths=truths, **options):

@@ -1,4 +1,4 @@
-"""The other commands, from the command line and from Python, beside the first release.
+"""The other commands, from the command line and from Python, beside the previous release.
 
     python benchmarks/commands.py [COMMAND...] [--reads 20,5000] [--keep DIR]
 
@@ -22,7 +22,6 @@ from modcall.plotting.region import plot_region
 from modcall.plotting.run import plot
 
 LENGTH, DEPTH, PARTS = 4000, 20, 4
-NEW = "align", "scan", "plot-region"
 
 
 def prepare(folder, reads, versions):
@@ -72,7 +71,7 @@ def jobs(folder, files, inputs, version):
             ("evaluate", "--calls", calls, "--truth", truth),
             lambda: modcall.evaluate([(calls, truth)]),
         ),
-        "merge": (("merge", *parts, *one * (version == TODAY), *to("merged")), None),
+        "merge": (("merge", *parts, *one, *to("merged")), None),
         "plot-site": (
             ("plot", *inputs, "--site", site, *to("site.png")),
             lambda: plot(**files, site=site, output=output / "site.png", force=True),
@@ -110,11 +109,11 @@ def main():
             by_version = {name: jobs(folder, *given, name) for name in versions}
             for command in options.commands or by_version[TODAY]:
                 costs = {}
-                for name in [TODAY] if command in NEW else versions:
+                for name in versions:
                     for _ in range(1 if number else 2):  # the first run fills the caches
                         costs[name] = measure(*versions[name], *by_version[name][command][0])
                 now, job = costs[TODAY], by_version[TODAY][command][1]
-                then = costs.get(RELEASED, now._replace(cpu=nan, megabytes=nan))
+                then = costs[RELEASED]
                 print(
                     f"{command:12}{reads:6}{now.cpu:8.1f}{in_python(job) if job else nan:8.1f}"
                     f"{then.cpu:9.1f}{then.cpu / now.cpu:7.2f}{now.megabytes:7.0f}"

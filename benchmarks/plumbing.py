@@ -1,10 +1,12 @@
 """The cost of everything in `call` but the engine and the outputs, with a job that does nothing.
 
     python benchmarks/plumbing.py [SAMPLE...] [--megabases 40] [--short-reads 1000000]
-    python benchmarks/plumbing.py --bam
+    python benchmarks/plumbing.py --libraries [SAMPLE...] [--megabases 40]
+    python benchmarks/plumbing.py --kernels
 
 Real reads from $MODCALL_DATA are repeated under new ids. A million tRNA reads take 15 GB of disk.
-`--bam` instead times the compression of `calls.bam` against pysam's, beside a default run.
+`--libraries` instead times each hand-written piece against the library that could replace it, and
+`--kernels` the compiling of the engine with and without the changes that modcall makes to Numba.
 """
 
 import argparse
@@ -13,7 +15,6 @@ import resource
 import sys
 import tempfile
 import time
-import timeit
 from pathlib import Path
 
 SAMPLES = {
@@ -96,40 +97,8 @@ def report(name, run, mod, motif):
     )
 
 
-def report_bam(name, run, mod, motif):
-    """Copies of a read lie side by side in the run, so they are shuffled to compress as others."""
-    import random
-
-    import pysam
-
-    from modcall.formats.bam_pieces import records_piece
-
-    cost = run.call("--mod", mod, "--motif", motif).cpu
-    with pysam.AlignmentFile(run.folder / "calls/calls.bam") as bam:
-        header, records = bam.header, list(bam)
-    random.Random(0).shuffle(records)
-
-    def with_pysam():
-        options = {"header": header, "format_options": ["level=1"]}
-        with pysam.AlignmentFile(run.folder / "pysam.bam", "wb", **options) as bam:
-            for record in records:
-                bam.write(record)
-
-    def with_pieces():
-        for start in range(0, len(records), 300):
-            records_piece(header, records[start : start + 300])
-
-    theirs, ours = (
-        min(timeit.repeat(write, timer=time.process_time, repeat=3, number=1))
-        for write in (with_pysam, with_pieces)
-    )
-    print(
-        f"{name}: a run of {run.bases / 1e6:.0f} Mb takes {cost:.2f} CPU s; its BAM {ours:.2f}, "
-        f"or {theirs:.2f} with pysam. That saves {(theirs - ours) / cost:.0%} of the run"
-    )
-
-
 def main():
+    import libraries
     from real_data import has_data, real_data
     from runs import repeat
 
@@ -137,9 +106,14 @@ def main():
     parser.add_argument("samples", nargs="*", metavar="SAMPLE", help=", ".join(SAMPLES))
     parser.add_argument("--megabases", type=float, default=40)
     parser.add_argument("--short-reads", type=int, default=1_000_000)
-    parser.add_argument("--bam", action="store_true")
-    options, data = parser.parse_args(), real_data()
-    if not options.bam:
+    parser.add_argument("--libraries", action="store_true")
+    parser.add_argument("--kernels", action="store_true")
+    options = parser.parse_args()
+    if options.kernels:
+        libraries.compare_compilers()
+        return
+    data = real_data()
+    if not options.libraries:
         print("Times are CPU seconds, and the parent's is without start-up")
         print(
             " " * 11,
@@ -150,11 +124,11 @@ def main():
         if not has_data(name, f"{stem}.pod5", reference):
             continue
         most = TRNA_BASES * options.short_reads if name == "tRNA" else 1e7 * options.megabases
-        for bases in [int(most) // 4] if options.bam else [int(most) // 10, int(most)]:
+        for bases in [int(most) // 20] if options.libraries else [int(most) // 10, int(most)]:
             with tempfile.TemporaryDirectory() as scratch:
                 files = data / f"{stem}.pod5", data / f"{stem}.bam", data / reference
                 run = repeat(*files, Path(scratch, "run"), bases, False)
-                (report_bam if options.bam else report)(name, run, mod, motif)
+                (libraries.compare if options.libraries else report)(name, run, mod, motif)
 
 
 if __name__ == "__main__":

@@ -21,12 +21,12 @@ class Cost(NamedTuple):
     """The CPU seconds of the first process alone; NaN where the system does not tell."""
 
 
-def measure(*command, stdout=os.devnull, may_fail=False):
+def measure(*command, stdout=os.devnull):
     # A forked child starts with this process's memory on its account, so a small one launches it.
     with open(stdout, "wb") as output, tempfile.NamedTemporaryFile("r") as report:  # noqa: PTH123
         words = [sys.executable, __file__, report.name, *map(str, command)]
         result = subprocess.run(words, stdout=output, stderr=subprocess.PIPE, text=True)
-        if result.returncode and not may_fail:
+        if result.returncode:
             sys.exit(f"{' '.join(words[3:])} failed:\n{result.stderr[-2000:]}")
         return Cost(*map(float, report.read().split()))
 

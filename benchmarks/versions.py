@@ -1,11 +1,11 @@
-"""Today's code and the first release, as commands that run side by side."""
+"""Today's code and the previous release, as commands that run side by side."""
 
 import subprocess
 import sys
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
-RELEASED = "5316316"
+RELEASED = "990dce1"
 TODAY = "today"
 
 
