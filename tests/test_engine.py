@@ -11,17 +11,17 @@ from modcall.chemistry.pores import CHEMISTRIES
 from modcall.engines import native
 from modcall.errors import ReadSkipped
 from modcall.evaluation.metrics import Classes
+from modcall.model.competing import flat_posteriors
 from modcall.predict.choice import starting_table
 from modcall.reads.inputs import Inputs
 from modcall.reads.read import Candidates, Read
 from modcall.reads.readset import ReadSet
 from modcall.simulation.pore import sequence_molecule
-from modcall.stats.priors import posteriors
 
 
 class NativeEngine(native.NativeEngine):
     def score(self, read, candidates):
-        return posteriors(super().score(read, candidates).llr)
+        return flat_posteriors(super().score(read, candidates).llr)
 
 
 def table_with(chemistry, *mods, size=2.0, uncertainty=0.1):

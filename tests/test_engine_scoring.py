@@ -211,7 +211,7 @@ def test_effects_equal_a_ratio_of_normal_densities(fitted):
     random = np.random.default_rng(0)
     known = [Effects(*random.uniform([[[-0.3]], [[0]]], 0.3, (2, 3, 32))) for _ in range(2)]
     z, index = random.uniform(-2, 2, (3, 320)).astype(np.float32), fitted.index[[10, 40]]
-    scores = sites.Scores(*np.zeros((3, 2, 3), np.float32), *np.zeros((2, 2), np.float32))
+    scores = sites.Scores(*np.zeros((2, 2, 3), np.float32), *np.zeros((2, 2), np.float32))
     effects.add_effects(
         *(z, 18, fitted.molecule * 0 + 1, index, fitted.problem.states),
         fitted.model._lookup.alleles,

@@ -18,9 +18,9 @@ from modcall.engines.signalalign.inputs import anchor_trim, cigar_text
 from modcall.errors import ModcallError, ReadSkipped, UsageError
 from modcall.evaluation.metrics import Classes
 from modcall.formats.signalalign_rows import is_signalalign_output, read_posteriors
+from modcall.model.competing import flat_posteriors
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
-from modcall.stats.priors import posteriors
 
 needs_signalalign = pytest.mark.skipif(
     not shutil.which("signalMachine"), reason="signalAlign is not on the PATH"
@@ -155,7 +155,7 @@ def test_engine_gives_what_its_own_driver_gave(folder):
     table = table_of_rows(folder / "r9.4_cpg.model")
     engine, ours = SignalAlignEngine(table), {}
     for read, candidates in example_reads(folder, table):
-        scores = posteriors(engine.score(read, candidates).llr)[:, 0]
+        scores = flat_posteriors(engine.score(read, candidates).llr)[:, 0]
         for position, score in zip(read.positions[candidates.index], scores, strict=True):
             ours[read.id, position, "-" if read.is_reverse else "+"] = score
     assert ours == pytest.approx(expected(folder / "expected_from_variantCaller.tsv"), abs=1e-4)
@@ -170,7 +170,7 @@ def test_engine_finds_simulated_modifications(tmp_path, spec, motifs):
     labels = {(row[0], int(row[2])): row[4] for row in truth(tmp_path)}
     engine, scores, names = SignalAlignEngine(table), [], []
     for read, candidates in load(tmp_path, table):
-        scores += list(posteriors(engine.score(read, candidates).llr)[candidates.wanted])
+        scores += list(flat_posteriors(engine.score(read, candidates).llr)[candidates.wanted])
         names += [labels[read.id, at] for at in read.positions[candidates.index[candidates.wanted]]]
     scores, names = np.array(scores), np.array(names)
     called = ~np.isnan(scores[:, 0])

@@ -1,6 +1,7 @@
 """Signal files, and the chemistry that they name."""
 
 import os
+import resource
 import shutil
 import uuid
 from contextlib import closing
@@ -112,6 +113,18 @@ def test_nothing_is_written_beside_the_input_or_in_the_working_folder(data, tmp_
     with closing(SignalIndex(find_signal_files([folder]), scratch, 1)) as index:
         assert index.count > 10 and not index.damaged
     assert folder.stat().st_mtime_ns == before
+
+
+def test_a_full_disk_is_not_taken_for_damage_when_an_old_pod5_is_upgraded(data, tmp_path):
+    """The reader knows this case only by the wording of the pod5 library's error."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    reader_for(path := data / "containers/pod5/multi_fast5_zip_v0.pod5")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(ModcallError, match="cannot write the upgraded tables"):
+            signals(path, tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_single_and_multi_read_layouts_mix_in_nested_folders(tmp_path):

@@ -16,11 +16,11 @@ class Engine(Protocol):
         """Do slow one-off work, such as compiling, before the workers start."""
 
     def score(self, read: Read, candidates: Candidates) -> SiteEvidence:
-        """Raises `ReadSkipped`."""
+        """The log-likelihood ratios at the read's wanted sites. Raises `ReadSkipped`."""
 
 
 def from_posteriors(posteriors: NDArray[np.floating], applies: NDArray[np.bool_]) -> SiteEvidence:
-    """For an engine that gives each modification's probability under a flat prior, and no more.
+    """Turn probabilities under a flat prior into evidence, for an engine that gives only those.
 
     `applies` says which modifications are of each site's base.
     """
@@ -28,4 +28,4 @@ def from_posteriors(posteriors: NDArray[np.floating], applies: NDArray[np.bool_]
     llr = np.log(np.maximum(posteriors, _LEAST_PROBABILITY) / unmodified).astype(np.float32)
     llr[~applies & ~np.isnan(llr)] = IMPOSSIBLE
     variant, basecall = np.zeros(len(llr), np.uint8), np.full(len(llr), IMPOSSIBLE, np.float32)
-    return SiteEvidence(llr, np.zeros_like(llr), variant, basecall)
+    return SiteEvidence(llr, variant, basecall)

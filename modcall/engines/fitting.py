@@ -40,9 +40,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ROUNDS, _TEACHERS = 2, 6
-_INVENTED, _INVENTED_READ = 300_000, 500  # positions for distillation, and those of one read
+_INVENTED, _INVENTED_READ = 300_000, 500  # random positions to distil on, in all and in a read
 _DISTILLING_DECAY = 0.01
-_MOST_READS, _MOST_SAMPLES = 20_000, 20_000_000  # of each run
+_MOST_READS, _MOST_SAMPLES = 20_000, 20_000_000  # drawn from each run
 _LEAST_POSITIONS = 1000
 _BLOCK, _FOLDS = 100, 6  # one block of positions in six is held out, to choose the weight decay
 _NOISE_SHRINKAGE = 1.3  # a noise residual is shrunk by about this factor when it is measured
@@ -174,7 +174,7 @@ def _measure(run: Run, model: SignalModel) -> Positions:
 
 
 def _level_unit(chemistry: Chemistry) -> float:
-    """In pA: about the SD of one read's level."""
+    """The unit in which levels are trained, in pA. It is about the SD of one read's level."""
     return 1.5 * float(canonical_table(chemistry).canonical.spread.mean())
 
 

@@ -17,7 +17,7 @@ from modcall.reads.read import Candidates, Read
 from modcall.tables.table import Floats, rolling_kmers
 
 LEVEL, VARIANCE, NOISE, DWELL = range(4)
-"""Columns of residuals, as of the context model's prediction."""
+"""The columns of `Positions.residuals`, and of the context model's prediction."""
 
 _LARGEST_Z = 4.0
 

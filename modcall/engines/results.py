@@ -43,7 +43,7 @@ class SignalAlignment:
     residual_sds: Singles
     """The SD that each of `residuals` usually has."""
     baseline: Singles
-    """With `scale`: a raw sample x of the k-mer is a current of `(x - baseline) / scale`."""
+    """A raw sample x of the k-mer is a current of `(x - baseline) / scale`."""
     scale: float
     score: float
     """Roughly, the log odds of the alignment against signal of an unrelated sequence."""
@@ -60,7 +60,7 @@ class SignalAlignment:
 
     @property
     def dwell(self) -> NDArray[np.float64]:
-        """In seconds."""
+        """The time that each k-mer spent in the pore, in seconds."""
         return (self.end - self.start) / self.read.signal.sample_rate
 
     def to_frame(self) -> "pd.DataFrame":
@@ -96,8 +96,6 @@ class SiteEvidence(NamedTuple):
     """The natural log-likelihood ratio against the unmodified base, free of any prior. It is
     `IMPOSSIBLE` for a modification of another base. A row is NaN where there is no call, as at the
     very ends or beside an N, and may be NaN if the site was not wanted."""
-    vagueness: Singles
-    """The share of the expected signal that is only the table's uncertainty, from 0 to 1."""
     variant: NDArray[np.uint8]
     """For each site, `OTHER_BASE` or `DELETION` if the signal shows that in its place, else 0."""
     basecall_llr: Singles
@@ -109,11 +107,11 @@ class KmerStatistics(NamedTuple):
     """An entry for each k-mer, modified or not, that may have been in the pore at a site."""
 
     first_base: Indices
-    """Into `Read.bases`."""
+    """The index of the k-mer's first base in `Read.bases`."""
     row: Integers
-    """In `all_kmers(letters, k)`."""
+    """The k-mer's row in `all_kmers(letters, k)`."""
     posterior: Singles
     residual: Singles
     """The observed level less the table's, with the drift of the baseline taken out."""
     precision: Singles
-    """Of the residual, times the posterior."""
+    """The precision of the residual, times the posterior probability."""

@@ -1,7 +1,7 @@
 """Writing a BAM file in pieces, which workers compress apart and which join end to end.
 
 htslib encodes every record and cuts the stream into BGZF blocks. Only the compression is done
-here, because ISA-L's saves over a tenth of a run (`python benchmarks/plumbing.py --bam`).
+here, because ISA-L is faster by enough to matter (`python benchmarks/plumbing.py --libraries`).
 """
 
 import struct
@@ -22,7 +22,10 @@ _CHECK_BYTES = 8
 
 
 def stand_in_header(contigs: int) -> pysam.AlignmentHeader:
-    """Records need only the number of contigs, and a transcriptome's header is slow to write."""
+    """A short header with this many contigs, whose number is all that writing a record needs.
+
+    A transcriptome's real header would be slow to write with every piece.
+    """
     return pysam.AlignmentHeader.from_references(["x"] * contigs, [1] * contigs, add_sq_text=False)
 
 
@@ -72,6 +75,6 @@ def _compress_blocks(blocks: memoryview) -> bytes:
         packed = isal_zlib.compress(isal_zlib.decompress(stored, -15), 1, -15)
         if (saved := len(stored) - len(packed)) > 0:
             pieces += [_BLOCK_HEAD.pack(head, last_byte - saved), packed, block[-_CHECK_BYTES:]]
-        else:  # It might not fit in a block.
+        else:  # Compressing made the block larger, and it might no longer fit.
             pieces.append(block)
     return b"".join(pieces)

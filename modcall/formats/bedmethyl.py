@@ -27,7 +27,7 @@ _Read = Callable[[Columns], Iterator[pl.DataFrame]]
 
 
 def find_dialect(path: Path) -> Callable[[Path], Iterator[pl.DataFrame]] | None:
-    """What reads the file in batches, or None if it is not bedMethyl."""
+    """The function that reads this file in batches, or None if it is not bedMethyl."""
     layout = find_layout(path)
     row, spread = layout.first_data_row, []
     if layout.separator == ",":
@@ -97,7 +97,7 @@ def _modkit(read: _Read) -> Iterator[pl.DataFrame]:
 
 
 def _parse_name(text: str) -> tuple[str, int | None]:
-    """The code of `m` or `a,GATC,1`, and how far from the site its mirror image in the motif is."""
+    """The code in a name such as `m` or `a,GATC,1`, and the offset of the minus strand's site."""
     code, *motif = text.split(",")
     partner = None
     if len(motif) == 2 and motif[1] in map(str, range(len(motif[0]))):

@@ -77,7 +77,7 @@ def _modkit_best_calls(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
 
 
 _MODKIT = "read_id chrom:contig ref_position:aligned_at ref_mod_strand:strand"
-# Each dialect is known by its header: `theirs:ours`, or one name where the two agree.
+# A dialect is recognised by its header. Columns are `theirs:ours`, or one name if those agree.
 _DIALECTS: dict[str, _Convert] = {
     "read_id contig position strand mod probability llr": _as_written,
     "read_id contig position strand probability llr": _unnamed,
@@ -104,7 +104,7 @@ class CallFile:
     has_llr: bool = False
 
     def contigs(self) -> Collection[str]:
-        """Those of the reference, where a BAM header lists them."""
+        """The contigs of the reference, if the calls come with a BAM header that lists them."""
         bam = self._in_folder(BAM) or self.path
         return header_contigs(bam) if is_modbam(bam) else ()
 

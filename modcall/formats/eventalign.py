@@ -44,7 +44,7 @@ def header(*, read_names: bool, signal_index: bool, samples: bool) -> bytes:
 def format_events(
     events: Events, contigs: Sequence[str], reads: Sequence[str], k: int, signal_index: bool
 ) -> bytes:
-    """`reads` has what stands for each read: its number or its name."""
+    """The events as rows of text. `reads` has the label of each read: its number or its name."""
     words = {"contig": contigs, "read_index": reads, "strand": ["t"] * len(reads)}
 
     def column(name: str, rows: slice) -> Kmers | Numbers | Words:
@@ -79,7 +79,7 @@ def add_samples(rows: bytes, currents: NDArray[np.float32], counts: NDArray[np.i
 def to_parquet(
     events: Events, contigs: Sequence[str], numbers: Sequence[int], names: Sequence[str], k: int
 ) -> bytes:
-    """A file with the same columns, but `read_name` for `strand`, which is constant."""
+    """A Parquet file of the text format's columns, with `read_name` in place of `strand`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -18,7 +18,7 @@ USUAL_CODES = {
     **{known.chebi: known.letter for known in SAM_CODES if known.letter},
     **dict.fromkeys("ACGTUN", UNNAMED),
 }
-"""For other tools' files: old codes, ChEBI numbers with a letter, and a base for "any"."""
+"""The usual code for what other tools write: old codes, ChEBI numbers, and a base for "any"."""
 
 _BISULFITE_MOD = "5mC"
 _BASES = {*"ACGTU"}

@@ -34,7 +34,10 @@ _FRACTIONS: dict[str, PolarsDataType] = {
 
 @dataclass(frozen=True)
 class Confidence:
-    """When a site's level settles the state of every read there. The defaults are the paper's."""
+    """The coverage and levels at which all reads at a site count as modified, or as unmodified.
+
+    The defaults are those of Ding et al.
+    """
 
     min_coverage: int = 10
     modified_percent: float = 95
@@ -46,14 +49,14 @@ class Confidence:
 
 
 def file_of_levels(path: Path) -> Path:
-    """Of a folder of `modcall call`, the fractions; or in format version 1, the counted calls."""
+    """The file to read at a path. In a call folder it has fractions, or in version 1, counts."""
     return next((path / name for name in (FRACTIONS, SITES) if (path / name).is_file()), path)
 
 
 def find_reader(
     path: Path, reference: Reference | None = None
 ) -> Callable[[], Iterator[pl.DataFrame]] | None:
-    """What reads a file of levels in batches, or None if it is not one.
+    """The function that reads a file of levels in batches, or None if the file is not one.
 
     Batches have a site, `label`, `coverage` (above 0), `level` (the fraction with that label) and
     `any_level` (the fraction with any modification). Without `reference`, `minus` is null in a
@@ -78,7 +81,7 @@ def find_reader(
 def _read(
     path: Path, dialect: Callable[[Path], Iterator[pl.DataFrame]], reference: Reference | None
 ) -> Iterator[pl.DataFrame]:
-    """A dialect gives `start`, and the `partner` offset of rows that have no strand."""
+    """Finish a dialect's rows, which have `start` and, if they have no strand, `partner`."""
     offset = None
     for batch in dialect(path):
         rows = batch.filter(pl.col("coverage") > 0).rename({"start": "position"})
@@ -92,7 +95,7 @@ def _read(
 
 
 def _fractions(path: Path) -> Iterator[pl.DataFrame]:
-    """`sites.tsv.gz`. An undetermined site has no fraction, and so no level."""
+    """Read `sites.tsv.gz`. An undetermined site has no fraction, and so no level."""
     header, site = column_names(path), ("contig", "start", "minus")
     columns = {name: (header.index(name), kind) for name, kind in _FRACTIONS.items()}
     names = {"position": "start", "mod": "label", "reads": "coverage", "fraction": "level"}

@@ -1,4 +1,4 @@
-"""Joining calls to truth, and naming the cause when they do not meet."""
+"""Joining calls to truth, and explaining why if they have no sites or reads in common."""
 
 import logging
 import mmap
@@ -96,7 +96,7 @@ class Matcher:
         )
 
     def finish(self, genome: Callable[[], Collection[str]]) -> None:
-        """Report what did not meet. `genome` gives the contigs that are surely spelled right."""
+        """Report calls and truth that were not matched. `genome` gives the known contigs' names."""
         truth = self._truth.path
         if self._truth.per_read and not self._labelled:
             ours, theirs = (rows.unique("read_id").sort() for rows in (self._calls, self._rows))
@@ -120,7 +120,10 @@ class Matcher:
             yield rows.filter(sites.holds(keys))
 
     def _with_strands(self, sites: "_CalledSites") -> Iterator[pl.DataFrame]:
-        """The truth's batches. Rows with an unknown partner wait until enough of them show it."""
+        """The truth's batches, with a strand for each row.
+
+        Rows of both strands are held back until there are enough to infer the offset between them.
+        """
         waiting: list[pl.DataFrame] = []
         offset = None
         for rows in chain(self._truth.batches, [None]):
@@ -138,7 +141,11 @@ class Matcher:
                 yield on_both_strands(combined, pl.lit(offset, pl.Int64))
 
     def _levels_of(self, mod: str, known: pl.DataFrame) -> tuple[_Keys, NDArray[np.float64]]:
-        """A label of anything else is level 0; the level of anything else says nothing."""
+        """The keys and true levels of one modification.
+
+        A site that is labelled as anything else has level 0. A measured level of another
+        modification says nothing of this one.
+        """
         is_mod = pl.col("meaning") == mod
         if self._truth.bounds is None:
             rows = known.select("key", level=is_mod.cast(pl.Float64))
@@ -203,7 +210,7 @@ class _CalledSites:
         return span.searchsorted(keys + reach, "right") > span.searchsorted(keys - reach)
 
     def _span(self, keys: _Keys, margin: int) -> _Keys:
-        """The part that the keys can meet. Pages read earlier are given back to the system."""
+        """The called sites in the range of these keys. Pages read earlier are released."""
         self._map.madvise(mmap.MADV_DONTNEED)
         low, high = (keys.min(), keys.max()) if len(keys) else (0, 0)
         return self._keys[slice(*self._keys.searchsorted([low - margin, high + margin + 1]))]

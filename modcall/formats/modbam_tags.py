@@ -14,7 +14,7 @@ from modcall.formats.labels import USUAL_CODES
 if TYPE_CHECKING:
     import pysam
 
-_GROUP = re.compile(r"([ACGTUN])([-+])([A-Za-z]{1,26}|\d+)([.?]?)((?:,\d{1,10})*+)", re.ASCII)
+_GROUP = re.compile(r"([ACGTUN])([-+])([A-Za-z]{1,26}|\d+)([.?]?)((?:,\d{1,10}+)*+)", re.ASCII)
 _OLD_CODE = re.compile("[YZ]")
 _COMPLEMENT = dict(zip("ACGT", "TGCA", strict=True))
 
@@ -29,7 +29,7 @@ class Group(NamedTuple):
     mode: str
     """`?` if the bases that are not listed are unknown, or `.` if they are unmodified."""
     skips: str
-    """Such as `,0,12,3`."""
+    """The entry's list of the bases skipped before each call, such as `,0,12,3`."""
     ordinals: NDArray[np.integer]
     """The place of each listed base among the read's bases of its kind, counted from the 5' end."""
     values: NDArray[np.uint8]
@@ -101,7 +101,8 @@ def read_groups(record: "pysam.AlignedSegment", from_megalodon: bool) -> list[Gr
 
 
 def _ordinals(skips: str, bases: int) -> NDArray[np.int64]:
-    ordinals = (np.fromstring(skips[1:], np.int64, sep=",") + 1).cumsum() - 1
+    """The places of the listed bases. Each is its skip plus 1 after the last, counting from -1."""
+    ordinals = np.add.accumulate(np.fromstring("-2" + skips, np.int64, sep=",") + 1)[1:]
     if len(ordinals) and ordinals[-1] >= bases:
         raise ReadSkipped("MM and ML do not fit the read")
     return ordinals

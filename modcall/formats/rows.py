@@ -1,4 +1,7 @@
-"""Tab-separated rows at the speed of memory."""
+"""Formatting columns of numbers and words as tab-separated text.
+
+This is several times faster than polars (`python benchmarks/plumbing.py --libraries`).
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,7 +27,7 @@ class Numbers(NamedTuple):
 
     @classmethod
     def rounded(cls, values: NDArray[np.floating], decimals: int) -> "Numbers":
-        """NaN is printed as such."""
+        """Round floats to this many decimals. NaN is printed as `nan`."""
         return cls(np.fmax(np.rint(values * 10.0**decimals), _NAN).astype(np.int64), decimals)
 
 

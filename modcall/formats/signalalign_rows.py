@@ -123,7 +123,7 @@ def _position(text: str) -> int:
 
 
 def _probability(text: str) -> float:
-    # Its approximate sums of logarithms can pass 1 by a little.
+    # signalAlign's approximate sums of logarithms can exceed 1 by a little.
     if not 0 <= (value := float(text)) < 1.1:
         raise ValueError(text)
     return value

@@ -40,7 +40,7 @@ class _Names:
     def __init__(self) -> None:
         self.values = pl.Series(dtype=pl.Categorical)
         self.counts = np.zeros(0, np.int64)
-        """By code."""
+        """The number of rows with each code."""
         self._index = np.zeros(0, np.uint32)
 
     def add(self, column: pl.Series) -> None:
@@ -88,7 +88,7 @@ class SortedRows:
         return self.chunks()
 
     def chunks(self, columns: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """As iterating does, but faster with only some `columns`, among them those of the key."""
+        """The sorted chunks. It is faster to ask for some `columns`, including those of the key."""
         bounds, rows = [-_END], 0
         for piece in sorted(self._pieces, key=lambda piece: piece.first):
             if rows >= CHUNK_ROWS and piece.first > bounds[-1]:
@@ -105,7 +105,7 @@ class SortedRows:
         return self._sorted(parts) if parts else self._empty.select(columns or pl.all())
 
     def parts(self, start: int, end: int, columns: Sequence[str] | None) -> Iterator[pl.DataFrame]:
-        """The same rows in small frames, each sorted, for a range that may not fit in memory."""
+        """The rows of `between` in small sorted frames, for a range that may not fit in memory."""
         for piece in self._pieces:
             if piece.first < end and piece.last >= start:
                 rows = self._load(piece, columns)

@@ -28,7 +28,7 @@ _ROWS_FOR_CONSENSUS = 10
 
 
 def on_both_strands(rows: pl.DataFrame, offset: pl.Expr) -> pl.DataFrame:
-    """Give a row without a strand to plus, and to minus at the offset, wherever that is known."""
+    """Split each row without a strand into one on plus and, if `offset` is known, one on minus."""
     if not rows["minus"].has_nulls():
         return rows
     combined = pl.col("minus").is_null() & offset.is_not_null()
@@ -39,7 +39,10 @@ def on_both_strands(rows: pl.DataFrame, offset: pl.Expr) -> pl.DataFrame:
 
 
 def partner_from_reference(rows: pl.DataFrame, reference: Reference) -> int | None:
-    """From the longest palindrome that the sites share; None if none is on the reference."""
+    """The partner's offset, from the longest palindrome that the sites share.
+
+    Returns None if none of the sites is on the reference.
+    """
     if rows.is_empty():
         return None
     sample = rows.sample(min(rows.height, _ROWS_SAMPLED), seed=0).with_columns(minus=False)
@@ -64,7 +67,7 @@ def partner_from_reference(rows: pl.DataFrame, reference: Reference) -> int | No
 def partner_from_calls(
     rows: pl.DataFrame, is_called: Callable[[NDArray[np.int64]], NDArray[np.bool_]], path: Path
 ) -> int:
-    """From the offset at which most rows meet a called site of the minus strand."""
+    """The partner's offset: the one at which most rows have a called site on the minus strand."""
     plus = site_keys(rows.with_columns(minus=False))
     hits = {step: int(is_called(plus + 2 * step + 1).sum()) for step in range(-REACH, REACH + 1)}
     best = [step for step, count in hits.items() if count >= _NEARLY_ALL * max(hits.values())]

@@ -53,7 +53,11 @@ def open_truth(
     reference: Reference | None = None,
     score: Score = "llr",
 ) -> Truth:
-    """Recognise a truth file. A per-read probability counts from `threshold`, for or against."""
+    """Recognise a truth file.
+
+    Another caller's probability counts as modified from `threshold` up, and as unmodified from
+    `1 - threshold` down.
+    """
     if file := find_calls(path, reference):
         bounds = round(1 - threshold, 12), threshold
         return Truth(path, _calls_as_truth(file, score), per_read=True, bounds=bounds)

@@ -282,10 +282,10 @@ class _Read:
         If `is_scaled`, the read keeps its shift and scale.
         """
         return _refine(
-            *(problem, read, passes, is_scaled, self._events, self._expected, self._kmers),
-            *(self._typical, self._level_mean, self._breadth, self.shift_size),
-            *(self.guide.scale, self.guide.leader, self.model),
-        )
+            problem, read, passes, is_scaled, self._events, self._expected, self._kmers,
+            self._typical, self._level_mean, self._breadth, self.shift_size, self.guide.scale,
+            self.guide.leader, self.model,
+        )  # fmt: skip
 
 
 @kernel
@@ -305,6 +305,7 @@ def _refine(
     has_leader: bool,
     model: Tracking,
 ) -> Coarse:
+    """The kernel of `_Read._refine`. `kmer_rows` holds the k-mers' arrays of `problem`."""
     kmers, row, reach = problem.kmers, expected.shape[1], model.drift_reach
     first_events, tolerance = np.empty(row, np.int32), (model.tolerance * breadth) ** 2
     starts, rows = np.empty((2, row), np.int32), np.empty((4, row), np.float32)

@@ -15,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from modcall.chemistry.bases import Codes
 from modcall.chemistry.pores import Chemistry
+from modcall.engines.native.events import plain
 from modcall.kernels import Integers, Singles, inlined, kernel, lean_kernel
 from modcall.simd import WIDTH, Vector, clip, fill, load, store
 from modcall.tables.bundled import canonical_table
@@ -106,8 +107,8 @@ class Context:
         triplets = np.einsum("sjb,tjbu->tsu", _one_hot(all_kmers(5, 3)), by_base)
         last = np.pad(network.last, ((0, 0), (0, WIDTH - LAYERS[-1])))
         layers = triplets, network.first[4 * WINDOW :], network.second, last
-        weights = _Weights(*map(_on_cache_line, layers))
-        self._constants = _standard_levels(chemistry), chemistry.k, chemistry.centre, weights
+        self._weights = _Weights(*map(_on_cache_line, layers))
+        self._chemistry, self._levels = chemistry, _standard_levels(chemistry)
         self._thread = threading.local()
 
     def predict(
@@ -120,8 +121,10 @@ class Context:
         if not hasattr(self._thread, "memory"):
             self._thread.memory = _Memory.empty()
         positions = np.arange(len(bases)) if positions is None else positions
-        given = np.require(bases, np.uint8, "CW"), np.require(positions, np.int64, "CW")
-        return _predict(*given, bool(is_reverse), *self._constants, self._thread.memory)
+        return _predict(
+            plain(bases, np.uint8), plain(positions, np.int64), bool(is_reverse), self._levels,
+            self._chemistry.k, self._chemistry.centre, self._weights, self._thread.memory,
+        )  # fmt: skip
 
 
 def network_inputs(bases: Codes, chemistry: Chemistry, kmers: Integers) -> Singles:

@@ -37,6 +37,12 @@ class Trace(NamedTuple):
     centre: int
 
 
+def plain(array: NDArray, dtype: type) -> NDArray:
+    """A contiguous, writeable array of this type. Any other kind would compile a kernel again."""
+    array = np.ascontiguousarray(array, dtype)
+    return array if array.flags.writeable else array.copy()
+
+
 def running_sums(raw: Samples) -> Trace:
     size = padded(len(raw))
     sums, squares = np.empty(size, np.int32), np.empty(size, np.int32)

@@ -19,7 +19,7 @@ from modcall.engines.native import states as rows
 from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
 from modcall.engines.native.context import Context
 from modcall.engines.native.effects import add_effects, flatten_effects, span_of_effects
-from modcall.engines.native.events import Trace, running_sums, sample_noise
+from modcall.engines.native.events import Trace, plain, running_sums, sample_noise
 from modcall.engines.native.forward_backward import Fit, fit_tiles, list_tiles
 from modcall.engines.native.model import Drift, Emission, Segmentation, SignalModel, Variants
 from modcall.engines.native.ratios import Basecall, compare_basecalls, to_evidence
@@ -136,15 +136,15 @@ class Hmm:
             raise ReadSkipped("signal too short for its basecall")
         order = self._order
         basecall = Basecall(
-            _plain(read.bases[order], np.uint8),
-            _plain(read.basecall[order], np.uint8),
+            plain(read.bases[order], np.uint8),
+            plain(read.basecall[order], np.uint8),
             np.array(read.basecall_index[order], np.int32),
         )
         sites = np.array(candidates.index[order], np.int64)
-        wanted = _plain(candidates.wanted[order], bool)
+        wanted = plain(candidates.wanted[order], bool)
         if self._is_rna:
             _count_from_end(sites, basecall)
-        raw = _plain(read.signal.raw, np.int16)
+        raw = plain(read.signal.raw, np.int16)
         trace, model = running_sums(raw), self.model.tracking
         expected, states, odds = self._expect(read, basecall.reference, sites, odds, level_offsets)
         kmers, guide = len(states.first) - 1, self._guide(read, raw, basecall, scale)
@@ -157,7 +157,7 @@ class Hmm:
         expected, states, odds = self._expect(
             aligned.read, bases, sites, odds, aligned.level_offsets
         )
-        trace = running_sums(_plain(aligned.read.signal.raw, np.int16))
+        trace = running_sums(plain(aligned.read.signal.raw, np.int16))
         return _Problem(aligned, trace, expected, states, odds)
 
     def _guide(self, read: Read, raw: NDArray[np.int16], basecall: Basecall, scale: float) -> Guide:
@@ -192,7 +192,7 @@ class Hmm:
             odds = np.empty((len(sites), self._letters), np.float32)
             odds.fill(1)
         else:
-            odds = _plain(odds[self._order], np.float32)
+            odds = plain(odds[self._order], np.float32)
         expected, states = build_states(bases, sites, odds, self._lookup, context, self._is_rna)
         if level_offsets is not None:
             expected[rows.LEVEL, : len(context)] += level_offsets[self._order]
@@ -203,12 +203,12 @@ class Hmm:
     ) -> tuple[Fit, Scores]:
         aligned, trace, expected, states, _ = problem
         coarse, model = aligned.coarse, self.model
+        sites = aligned.sites if is_scored else aligned.sites[:0]
         return _fine_pass(
-            *(trace, coarse.starts, coarse.kmers, coarse.calibration, expected, states),
-            *(aligned.sites if is_scored else aligned.sites[:0], aligned.wanted),
-            *(everywhere, bool(self._effects), self._margins, self._reach, self._letters),
-            *(self._typical_variance, model.segmentation, model.emission, model.drift),
-        )
+            trace, coarse.starts, coarse.kmers, coarse.calibration, expected, states, sites,
+            aligned.wanted, everywhere, bool(self._effects), self._margins, self._reach,
+            self._letters, self._typical_variance, model.segmentation, model.emission, model.drift,
+        )  # fmt: skip
 
     def _weigh(self, problem: _Problem, fit: Fit, scores: Scores) -> SiteEvidence:
         aligned, trace, expected, states, _ = problem
@@ -218,21 +218,21 @@ class Hmm:
             z = self._measure(problem, fit)[:3] / self._residual_sds(problem)
             known = basecall.reference, sites, states, lookup.alleles, self._effects
             add_effects(z, self._offset, *known, scores)
-        columns = _evidence(
-            *(basecall, trace, coarse.starts, coarse.kmers, coarse.calibration, expected),
-            *(lookup, states, fit.states, sites, scores),
-            *(model.segmentation, model.emission, model.drift, model.variants),
-        )
-        return SiteEvidence(*[column[self._order] for column in columns])
+        llr, variant, basecall_llr = _evidence(
+            basecall, trace, coarse.starts, coarse.kmers, coarse.calibration, expected, lookup,
+            states, fit.states, sites, scores, model.segmentation, model.emission, model.drift,
+            model.variants,
+        )  # fmt: skip
+        return SiteEvidence(llr[self._order], variant[self._order], basecall_llr[self._order])
 
     def _measure(self, problem: _Problem, fit: Fit) -> Singles:
         coarse, model, chemistry = problem.aligned.coarse, self.model, self.table.chemistry
+        offsets = model.residuals.noise_offset, model.residuals.dwell_offset
+        levels = float(chemistry.level_mean), float(chemistry.level_sd)
         return residuals.measure_read(
-            *(problem.trace, coarse.starts, fit.starts, coarse.kmers[ALIGNED], problem.expected),
-            *(coarse.calibration, model.segmentation),
-            (model.residuals.noise_offset, model.residuals.dwell_offset),
-            (float(chemistry.level_mean), float(chemistry.level_sd)),
-        )
+            problem.trace, coarse.starts, fit.starts, coarse.kmers[ALIGNED], problem.expected,
+            coarse.calibration, model.segmentation, offsets, levels,
+        )  # fmt: skip
 
     def _residual_sds(self, problem: _Problem) -> Singles:
         sds = np.empty((3, problem.expected.shape[1]), np.float32)
@@ -341,9 +341,3 @@ def _count_from_end(sites: Integers, basecall: Basecall) -> None:
     position = basecall.position
     for i in range(len(position)):
         position[i] = len(basecall.bases) - 1 - position[i] if position[i] >= 0 else -1
-
-
-def _plain(array: NDArray, dtype: type) -> NDArray:
-    """A contiguous, writeable array of this type. Any other kind would compile a kernel again."""
-    array = np.ascontiguousarray(array, dtype)
-    return array if array.flags.writeable else array.copy()

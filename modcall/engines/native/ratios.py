@@ -303,25 +303,14 @@ def to_evidence(
     variants: Variants,
 ) -> SiteEvidence:
     """The evidence at each site, with the rows in pore order."""
-    shape = len(sites), alleles.shape[1] - 4
-    llr, vagueness = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
+    llr = np.full((len(sites), alleles.shape[1] - 4), np.nan, np.float32)
     variant = np.zeros(len(sites), np.uint8)
     probabilities = np.empty((2, alleles.shape[1]), np.float64)
     _combine(
-        basecall,
-        sites,
-        radix,
-        alleles,
-        scores,
-        alternatives,
-        model,
-        variants,
-        probabilities,
-        llr,
-        vagueness,
+        basecall, sites, radix, alleles, scores, alternatives, model, variants, probabilities, llr,
         variant,
-    )
-    return SiteEvidence(llr, vagueness, variant, alternatives.llr)
+    )  # fmt: skip
+    return SiteEvidence(llr, variant, alternatives.llr)
 
 
 @lean_kernel
@@ -336,7 +325,6 @@ def _combine(
     variants: Variants,
     probabilities: NDArray[np.float64],
     llr: Singles,
-    vagueness: Singles,
     variant: NDArray[np.uint8],
 ) -> None:
     """Mix three explanations: the reference, the read's own sequence, and neither.
@@ -379,4 +367,3 @@ def _combine(
             if allele:
                 column = alleles[base, allele] - 4
                 llr[n, column] = np.log(np.float32(probabilities[0, allele] / probabilities[0, 0]))
-                vagueness[n, column] = scores.vagueness[n, allele]

@@ -40,8 +40,6 @@ class Scores(NamedTuple):
     log_likelihood: Singles
     plain: Singles
     """The log likelihood by forward-backward alone."""
-    vagueness: Singles
-    """The fraction of an allele's expected signal that is only the table's uncertainty."""
     misfit: Singles
     """The mean misfit of the k-mers that hold the site; negative if the site has no score."""
     worst_misfit: Singles
@@ -62,27 +60,14 @@ def score_sites(
     """Score each allele of the wanted sites. `unit` is the read's typical variance of a level."""
     k = len(states.radix) - len(states.first) + 2
     by_allele, by_site = (
-        np.zeros((3, len(sites), letters), np.float32),
+        np.zeros((2, len(sites), letters), np.float32),
         np.zeros((2, len(sites)), np.float32),
     )
-    scores = Scores(by_allele[0], by_allele[1], by_allele[2], by_site[0], by_site[1])
+    scores = Scores(by_allele[0], by_allele[1], by_site[0], by_site[1])
     lanes = np.zeros((2 * (k + 2 * REACH) + 3, WIDTH), np.float32)
     split = np.empty((letters, k, 6), np.float32)
     totals = np.zeros((len(states.first) + 2 * REACH, 4), np.float32)
-    _score(
-        states,
-        fits,
-        coarse,
-        expected,
-        sites,
-        wanted,
-        unit,
-        model,
-        lanes,
-        split,
-        totals,
-        scores,
-    )
+    _score(states, fits, coarse, expected, sites, wanted, unit, model, lanes, split, totals, scores)
     return scores
 
 
@@ -224,17 +209,14 @@ def _score(
                     misfit += sums[POSTERIOR] * sums[MISFIT]
                 own, worst = own + misfit, max(worst, misfit)
             for allele in range(alleles):
-                signal = unsure = np.float32(0)
+                unsure = np.float32(0)
                 for j in range(k):
-                    shift = split[allele, j, MEAN_SHIFT] - split[0, j, MEAN_SHIFT]
                     added = split[allele, j, MEAN_UNCERTAINTY] - split[0, j, MEAN_UNCERTAINTY]
-                    signal += shift * shift * split[0, j, PRECISION]
                     unsure += max(added, np.float32(0)) * split[0, j, PRECISION]
                 prior = prior_odds(states, start + k - 1, allele)
                 lanes[2 * steps + _PLAIN, used + allele] = split[allele, k // 2, POSTERIOR] / prior
                 lanes[2 * steps + _AROUND, used + allele] = (around + own) / (seen + k)
                 lanes[2 * steps + _UNCERTAIN, used + allele] = unsure / k
-                scores.vagueness[n - 1, allele] = unsure / (signal + unsure + 1e-9)
             scores.misfit[n - 1], scores.worst_misfit[n - 1] = own / k, worst
             used += alleles
 

@@ -29,7 +29,10 @@ _CANNOT_START = (126, 127)
 """Exit statuses of the loader and the shell, as for a missing shared library."""
 _ERROR_LINES = 3
 _MIN_CORRELATION = 0.75
-"""Between events and their k-mers' levels: 0.9 or more on real reads, 0.3 to 0.6 on junk."""
+"""The least correlation of a read's events with their k-mers' levels.
+
+It is 0.9 or more on real reads, and 0.3 to 0.6 on signal from another sequence.
+"""
 
 
 class SignalAlignEngine:
@@ -156,7 +159,7 @@ class SignalAlignEngine:
     def _failure(self, program: str, result: subprocess.CompletedProcess[str]) -> ReadSkipped:
         """Reads are counted by a fixed phrase, so the program's own words go to the log, once."""
         try:
-            # A file, so that all workers know of it.
+            # A file marks the failure as reported, so that all workers know of it.
             Path(self._shared.name, f"{program}.failed").touch(exist_ok=False)
             log.warning("warning: %s failed on a read: %s", program, _own_error(result))
         except FileExistsError:

@@ -17,7 +17,7 @@ from modcall.reads.read import Read
 from modcall.tables.letters import distinct_letters
 
 NAME = "read"
-"""Of the read and of its contig."""
+"""The name that every read and its contig have in these files."""
 
 _AMBIGUOUS = "WXYV"
 """The letter for a site on A, C, G and T."""

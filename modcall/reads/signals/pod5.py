@@ -1,7 +1,9 @@
 """pod5, through its core library and Arrow: the `pod5` package is ten times slower to import.
 
 Listing a file notes where the compressed samples of each read lie, so that reading them later is
-a plain read of those bytes, however many files a run has.
+a plain read of those bytes, however many files a run has. `python benchmarks/plumbing.py
+--libraries` measures the gain over the `pod5` package. The reader relies on Arrow mapping the file
+without copying it, and on the wording of one error. A test fails if either changes.
 """
 
 import mmap
@@ -109,14 +111,16 @@ def _runs(file: lib_pod5.Pod5FileReader) -> list[dict[str, Any]]:
 
 def _stored_chunks(file: lib_pod5.Pod5FileReader) -> Chunks:
     """For each row of the signal table: its place in the file, its size, and its samples."""
-    parts = [np.zeros(0, CHUNK)]
-    for batch, origin in _batches(file.get_file_signal_table_location()):
+    parts, table = [np.zeros(0, CHUNK)], file.get_file_signal_table_location()
+    for batch, origin in _batches(table):
         _, offsets, *_, data = batch["signal"].buffers()
         bounds = np.frombuffer(offsets, np.int64, len(batch) + 1)
         chunks = np.zeros(len(batch), CHUNK)
         chunks["size"], chunks["samples"] = np.diff(bounds), _values(batch["samples"], np.uint32)
         if not pa.types.is_large_binary(batch["signal"].type):
             bounds, chunks["size"] = 2 * bounds, _UNCOMPRESSED
+        if data.size and not 0 <= data.address - origin <= table.offset + table.length:
+            raise ValueError("its table of signal is not stored as plain Arrow buffers")
         chunks["start"] = data.address - origin + bounds[:-1]
         parts.append(chunks)
     return np.concatenate(parts)
