@@ -4,6 +4,7 @@
 the same likelihood for each site, with a maximum-likelihood prior on the fractions of each group.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,9 @@ from modcall.model.posterior import Posterior, prior_log_odds, site_likelihoods
 from modcall.model.sites import Design, Reads, ReadSites, Sites, read_sites
 from modcall.model.tracts import Molecules, fit_chain, probabilities
 
+KEPT = 0.99
+"""The probability of the modification from which its table is kept. It exceeds what `call` needs
+to report one, so that `call` on the same run does not contradict a table that was kept."""
 SUREST = 1e-3
 """No read-site is believed to be modified, or unmodified, with less doubt than this."""
 
@@ -114,7 +118,7 @@ class Belief(NamedTuple):
 
     @property
     def rests_on_tracts(self) -> bool:
-        return all(one.tracts for one in self.model.groups if one.is_found)
+        return all(one.tracts for one in self.model.groups if one.group.is_found)
 
 
 def fit(
@@ -127,8 +131,15 @@ def fit(
         model.numbers(rows.about),
         model.null.alone(rows.about["separation"], rows.llr),
     )
+    # A group that falls short of `KEPT` may yet get there by its tracts.
+    groups = [
+        one._replace(contigs=one.contigs._replace(presence=0 * one.contigs.presence))
+        if one.group.presence < KEPT
+        else one
+        for one in model.groups
+    ]
     members = [numbers == number for number in range(len(model.groups))]
-    model = model.with_tracts(
+    model = replace(model, groups=groups).with_tracts(
         {
             number: rows.where(is_own).molecules(llr[is_own], 0 * llr[is_own], junk[is_own])
             for number, is_own in enumerate(members)

@@ -61,7 +61,8 @@ def is_spread_out(keys: Integers) -> bool:
 
 
 def half_by_position(keys: Integers) -> Integers:
-    return keys // (2 * _BLOCK) % 2
+    """Each contig starts with either half, so that short ones do not all fall in the first."""
+    return (keys // (2 * _BLOCK) + (keys >> 33)) % 2
 
 
 def first_guess(table: KmerTable, sample: Survey, control: Survey | None, listed: float) -> Guess:
@@ -98,23 +99,23 @@ class _Mixture:
         return [self.fit(np.ones(len(self.site), np.float32)), self.from_extremes(self.site)]
 
     def from_stretches(self) -> _Shifts:
-        stretch = self.rows.read.astype(np.int64) << 32 | self.rows.index // int(STRETCH / 4)
+        stretch = self.rows.read.astype(np.int64) << 32 | self.rows.index // int(STRETCH / 2)
         return self.from_extremes(np.unique(stretch, return_inverse=True)[1])
 
     def from_extremes(self, unit: Integers) -> _Shifts:
-        """Fitted, in each half, to the few units whose mean residuals stand out alike."""
-        weights = np.zeros(len(unit), np.float32)
-        for is_own in filter(np.any, (self._half == 0, self._half == 1)):
-            _, own, counts = np.unique(unit[is_own], return_inverse=True, return_counts=True)
-            values = self._values[is_own] - self._values[is_own].mean(axis=0)
-            sums = np.column_stack([np.bincount(own, column) for column in values.T])
-            sums /= np.sqrt(counts)[:, None]
-            score, count = np.sum(sums**2, axis=1), int(np.ceil(np.sqrt(len(sums))))
-            for _ in range(2 * _STEPS):
-                chosen = np.argpartition(-score, count - 1)[:count]
-                score = sums @ sums[chosen].sum(axis=0)
-            weights[is_own] = np.isin(own, chosen)
-        return self.fit(weights)
+        """Fitted to the few units whose mean residuals stand out in one direction."""
+        counts, values = np.bincount(unit), self._values - self._values.mean(axis=0)
+        sums = np.column_stack([np.bincount(unit, column) for column in values.T])
+        sums /= np.sqrt(counts)[:, None]
+        size, count = sums.shape[1], int(np.ceil(np.sqrt(len(sums))))
+        sums = sums @ np.linalg.cholesky(np.linalg.inv(sums.T @ sums + np.eye(size)))
+        # Each of the most extreme units proposes its direction, and the one shared best wins.
+        directions = sums[np.argsort(-np.sum(sums**2, axis=1))[:count]]
+        for _ in range(_STEPS):
+            chosen = np.argpartition(-directions @ sums.T, count - 1)[:, :count]
+            directions = sums[chosen].sum(axis=1)
+        best = chosen[np.sum(directions**2, axis=1).argmax()]
+        return self.fit(np.isin(unit, best).astype(np.float32))
 
     def improve(
         self, starts: list[_Shifts], decoys: "_Mixture", has_tracts: bool
@@ -205,8 +206,10 @@ def _guesses(
             for one in (sample.sites.z, sites.errors, sample.sites.of_rivals)
         )
         # Whichever of the two departs further from the pore table is the one that is modified.
-        is_different = belief.presence.max() >= FOUND or not sites.by_position
-        is_swapped = is_different and of_control.separation > max(own.separation, 2 * Null.spread)
+        is_found, is_common = belief.presence.max() >= FOUND, weights.mean() > 0.5
+        is_swapped = of_control.separation > own.separation and (
+            is_found or (is_common and of_control.separation > 2 * Null.spread)
+        )
         rivals_fit = of_rivals.separation > max(own.separation, 2 * Null.spread)
         is_modified = bool(belief.model.control_is_modified or is_swapped)
         yield (guess := Guess(sample.sites, weights, belief, is_modified, rivals_fit))

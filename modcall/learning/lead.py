@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from modcall.engines.native import NativeEngine
 from modcall.kernels import Integers
+from modcall.learning.beliefs import KEPT
 from modcall.learning.guessing import Guess, first_guess, is_spread_out
 from modcall.learning.residuals import Survey, Surveyor
 from modcall.learning.rivals import find_rivals
@@ -16,7 +17,7 @@ from modcall.learning.rounds import Learned, learn_shifts
 from modcall.learning.sample import LETTER, UNLABELLED, Example, Mapper, Sample, has_labels
 from modcall.learning.seeking import ENOUGH_MODIFIED, Seeker, choose_reads
 from modcall.learning.standards import miscalled_neighbour, probability_of_difference
-from modcall.learning.verdict import KEPT, Finding, explain_by_variants, judge
+from modcall.learning.verdict import Finding, explain_by_variants, judge
 from modcall.tables.combining import only
 from modcall.tables.table import KmerTable, parent_codes
 
@@ -158,5 +159,5 @@ class Lead:
         return result, replace(
             finding,
             probability=max(finding.probability, self._as_standard if finding.sites else 0),
-            control_is_modified=self.guess.control_is_modified,
+            control_is_modified=self.guess.control_is_modified or finding.control_is_modified,
         )

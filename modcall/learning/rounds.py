@@ -138,7 +138,9 @@ def _conclude(
     """The table from all folds, then one without each fold, and one from each of `halves`."""
     seen, total = Observations.pool(by_fold), EffectSums.add(sums)
     shared = shared / max(seen.contexts, 1)
-    table = limit_claims(update(prior, seen, uncertainty=True), prior, seen)
+    # Only k-mers that were seen at several positions can be told from those positions' errors.
+    is_rich = min(positions * prior.k, seen.count.sum()) > FOLDS * (seen.count >= 1).sum()
+    table = limit_claims(update(prior, seen, uncertainty=True, tuned=is_rich), prior, seen)
     whole = fit_effects(total, prior.chemistry, shared)
     table = replace(
         allow_for_other_runs(table, prior, positions), effects=(whole,) if whole else ()

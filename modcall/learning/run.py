@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from modcall.engines.adaptation import adapt
+from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, UsageError
 from modcall.files import atomic_output, check_output
 from modcall.learning.folds import folds_beside, write_folds
-from modcall.learning.sample import Sample, sample_of
+from modcall.learning.randomers import checked, fill_library, without_flank_effects
+from modcall.learning.sample import Mapper, Sample, sample_of
 from modcall.learning.study import Study, study
 from modcall.learning.verdict import Finding
 from modcall.predict.choice import LEARNED_AT, model_files, starting_table
@@ -89,7 +91,7 @@ def learn(
                 f"{sample.name} has only one read to use, and no other could check it; give more"
             )
         with ThreadPoolExecutor(threads or available_cores()) as pool, adaptation.applied():
-            result = study(start, sample, control, pool.map, trusts_control=True)
+            result = _study_library(start, sample, control, pool.map)
     notes = {**result.table.provenance, "seed": str(seed)}
     if sample and samples.sample:
         _require_all(result.findings, sample.name)
@@ -99,6 +101,22 @@ def learn(
     result = replace(result, table=replace(table, provenance=notes))
     if output is not None:
         _write(start, result, Path(output))
+    return result
+
+
+def _study_library(
+    start: KmerTable, sample: Sample | None, control: Sample | None, mapper: Mapper
+) -> Study:
+    """Any sample may be a randomer library. One that is, is studied before and after its check."""
+    (sample, random), (control, _) = (fill_library(one, start.k) for one in (sample, control))
+    result = study(start, sample, control, mapper, trusts_control=True)
+    if sample and random and result.folds and result.learned:
+        engines, fold_of = [*map(NativeEngine, result.folds.tables)], result.folds.of_read
+        own = (engines[fold_of[one.read.id]] for one in sample.examples)
+        sample = replace(sample, examples=list(mapper(checked, own, sample.examples, random)))
+        result = study(start, sample, control, mapper, trusts_control=True)
+        if not control:
+            result = replace(result, table=without_flank_effects(result.table, random[0]))
     return result
 
 

@@ -27,6 +27,7 @@ from modcall.learning.lead import Lead
 from modcall.learning.rounds import Learned
 from modcall.learning.sample import LETTER, Example, Mapper, Sample, has_labels
 from modcall.learning.verdict import Finding
+from modcall.predict.detectability import lone_sites
 from modcall.tables.combining import join, only
 from modcall.tables.table import KmerTable, parent_codes
 
@@ -76,7 +77,12 @@ def study(
             for name, one in result.learned.items()
         )
         notes["found"] = "; ".join(result.findings[name].describe(name) for name in result.learned)
+        notes["covers"] = "; ".join(
+            f"{_coverage(one):.0%} of the k-mers with one {name}"
+            for name, one in result.learned.items()
+        )
         log.info("Sample: %s", notes["sample"])
+        log.info("The table covers %s, and is cautious in the rest", notes["covers"])
     notes["started_from"] = "; ".join(f"{key}: {text}" for key, text in start.provenance.items())
     return replace(result, table=replace(result.table, provenance=notes))
 
@@ -117,6 +123,13 @@ def _study_sample(
     table, *others = (reduce(join, column) for column in zip(*parts, strict=True))
     findings = {name: findings[name] for name in names if name in findings}
     return Study(table, findings, learned, corrected, Folds(fold_of, others))
+
+
+def _coverage(learned: Learned) -> float:
+    """The fraction of lone sites' k-mers whose shift is known to within half of the usual shift."""
+    found = learned.table.lookup(lone_sites(learned.table.k, LETTER))
+    usual = np.sqrt(np.average(learned.seen.shift**2, weights=learned.seen.count))
+    return float(np.mean(found.uncertainty < usual / 2))
 
 
 def _leaders(table: KmerTable, examples: Sequence[Example]) -> list[int]:

@@ -88,8 +88,13 @@ def rescaled(prior: KmerTable, factor: float) -> KmerTable:
     return replace(prior, shifts=shifts)
 
 
-def update(prior: KmerTable, seen: Observations, *, uncertainty: bool) -> KmerTable:
-    """The prior counts only as far as the observations agree with it, so it cannot mislead."""
+def update(
+    prior: KmerTable, seen: Observations, *, uncertainty: bool, tuned: bool = False
+) -> KmerTable:
+    """The prior counts only as far as the observations agree with it, so it cannot mislead.
+
+    If `tuned`, they also say how much the shifts vary from one k-mer to the next.
+    """
     if not len(seen.count):
         return prior
     expected = shifts_at(prior, seen.kmers)
@@ -99,7 +104,7 @@ def update(prior: KmerTable, seen: Observations, *, uncertainty: bool) -> KmerTa
     return replace(
         start,
         shifts=condition_shifts(
-            start, seen.against(start), uncertainty=uncertainty, rough=not uncertainty
+            start, seen.against(start), tuned=tuned, uncertainty=uncertainty, rough=not uncertainty
         ),
     )
 

@@ -13,7 +13,7 @@ from modcall.engines.results import IMPOSSIBLE, SiteEvidence
 from modcall.errors import ReadSkipped
 from modcall.kernels import Singles
 from modcall.learning import beliefs
-from modcall.learning.beliefs import Scored
+from modcall.learning.beliefs import KEPT, Scored
 from modcall.learning.guessing import half_by_position
 from modcall.learning.rivals import Rival, joined, with_rival_sites
 from modcall.learning.rounds import Learned
@@ -22,9 +22,6 @@ from modcall.model.variants import is_variant
 from modcall.predict.choice import LEARNED_AT
 from modcall.tables.table import KmerTable, parent_codes
 
-KEPT = 0.99
-"""The probability of the modification from which its table is kept. It exceeds what `call` needs
-to report one, so that `call` on the same run does not contradict a table that was kept."""
 _DECOY_BASES = 200_000
 
 
@@ -114,6 +111,8 @@ def judge(
     decoys = score_decoys(table, int(parents[0]), next(drawn), next(drawn), is_listed)
     rows.about["separation"] = decoys.separations[rows.about["context"]]
     belief = beliefs.fit(rows, unmodified, decoys.sites, decoys.design, has_tracts)
+    if belief.model.control_is_modified:
+        return Finding(len(rows.read), control_is_modified=True)
     patterns = (
         one.pattern.spelled(table.modifications[0].parent)
         for one, presence in zip(belief.model.groups, belief.presence, strict=True)
