@@ -13,7 +13,6 @@ from dataclasses import replace
 
 import numpy as np
 from drawn_reads import RUNS, accuracy, at, describe, learned, predicted, ratios, run
-from learn_m6a import learn_shifts
 from learning import by_contig, neighbours, say
 from real_data import real_data
 
@@ -23,6 +22,7 @@ from modcall.engines.adaptation import adapt_to_reads
 from modcall.engines.native import Context, NativeEngine, Network, signal_models
 from modcall.engines.positions import sites_of
 from modcall.errors import ReadSkipped
+from modcall.learning.bundling import m6a_on_rna002
 from modcall.reads.read import Candidates
 from modcall.tables.bundled import canonical_table
 
@@ -141,7 +141,7 @@ def m6a():
     bundled, contigs = predicted("m6a", "m6A", de_novo=False), {r.contig for r in run("m6a")}
     tables = {}
     for contig in contigs:
-        level, uncertainty, _ = learn_shifts(regions=sorted(contigs - {contig}))
+        level, uncertainty, _ = m6a_on_rna002(real_data(), regions=sorted(contigs - {contig}))
         window = replace(bundled.shifts[0], level=level, uncertainty=uncertainty)
         tables[contig] = replace(bundled, shifts=(window,))
 

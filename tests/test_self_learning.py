@@ -153,3 +153,12 @@ def test_heavily_modified_reads_are_called(data, tmp_path):
     folder = data / "r10_5khz_hg002"
     inputs = {"reads": folder / "chr1_mat.pod5", "bam": folder / "chr1_mat.trimmed.bam"}
     assert modcall.call(**inputs, motifs="CG", output=tmp_path / "satellite").reads_called == 1
+
+
+@pytest.mark.parametrize("mod", ["5hmC", "4mC"])
+def test_cpg_methylation_on_r10_is_not_credited_to_another_modification(mod, data, tmp_path):
+    inputs = real(data, "r10_human_controls/mod", reference=data / "r10_human_controls/ref.fa.gz")
+    run = modcall.call(**inputs, mods=mod, motifs="CG", threads=1, output=tmp_path / "calls").run
+    assert "5mC at CG" in run["learning"]["findings"][mod]["summary"]
+    assert not run["learning"]["found"]
+    assert run["sample"][mod]["fraction"] < 0.1

@@ -37,7 +37,8 @@ def prior_table(
     effect, variance = _effect(canonical, modification, de_novo)
     table = effect_table(canonical, modification, effect, variance)
     if not de_novo and (learned := learned_shifts(canonical.chemistry, modification)):
-        windows = zip(table.shifts, learned[0], strict=True)
+        ends = np.cumsum([len(window.level) for window in table.shifts])
+        windows = zip(table.shifts, np.hsplit(learned[0], ends[:-1]), strict=True)
         return replace(
             table, shifts=tuple(replace(w, level=a, uncertainty=b) for w, (a, b) in windows)
         )

@@ -23,16 +23,14 @@ _CONTEXTS = {
 }
 """By the end of a file's name."""
 _ARTIFICIAL = {"gpc"}  # only an added enzyme methylates it
-_CARRIED = {("r10.4.1", "5mC")}
-"""Measured on another pore, and predicted well enough on this one to be recognised."""
 
 
 def measured_motifs(chemistry: Chemistry) -> dict[Modification, list[Motif]]:
-    """The well-measured modifications, each with the motifs in which it occurs naturally."""
+    """The modifications with measured or learned tables, each with its natural motifs."""
     found: dict[Modification, list[Motif]] = {}
     for context, (name, motif) in _CONTEXTS.items():
-        is_known = _is_bundled(chemistry, context) or (chemistry.name, name) in _CARRIED
-        if is_known and context not in _ARTIFICIAL:
+        is_learned = (DATA / f"learned_{chemistry.name}_{name}.npz").exists()
+        if (is_learned or _is_bundled(chemistry, context)) and context not in _ARTIFICIAL:
             found.setdefault(get_modification(name, chemistry.molecule), []).append(motif)
     return found
 
@@ -66,11 +64,11 @@ def noisy_measurements(chemistry: Chemistry) -> list[Measurements]:
 
 
 def learned_shifts(chemistry: Chemistry, mod: Modification) -> tuple[Floats, str] | None:
-    """For each window the levels and uncertainties that `learn` gave, and what it was given."""
+    """The levels and uncertainties that `learn` gave, window after window, and their source."""
     for path in DATA.glob(f"learned_{chemistry.name}_*.npz"):
         if get_modification(path.stem.rpartition("_")[2], chemistry.molecule).smiles == mod.smiles:
             with np.load(path) as packed:
-                return packed["shifts"].astype(float), str(packed["record"])
+                return packed["shifts"].astype(float).reshape(2, -1), str(packed["record"])
     return None
 
 
