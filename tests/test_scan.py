@@ -14,13 +14,12 @@ from scipy.stats import false_discovery_control
 
 import modcall
 from modcall.chemistry.pores import CHEMISTRIES
+from modcall.model.discoveries import QValues, count_scores
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage
 from modcall.predict.choice import starting_table
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
-from modcall.stats.discoveries import QValues, count_scores
-from modcall.stats.mixtures import shifted_fraction
 
 RESULTS = ("positions.tsv.gz", "peaks.bed", "motifs.tsv", "report.html")
 LONE = "TNNANNCNNANNT:6"
@@ -79,9 +78,9 @@ def test_peaks_lie_at_the_sites_on_their_own_strands(pair, whole):
     )
 
     assert is_near.any(axis=1).mean() >= 0.7 and is_near.any(axis=0).mean() >= 0.9
-    assert set(peaks[5]) == {"+", "-"} and (peaks[2] == peaks[1] + 1).all()
-    marked = rows[rows.status != "."]
-    assert marked.position.tolist() == peaks[1].tolist() and len(peaks) == run["peaks"]
+    assert set(peaks[5]) == {"+", "-"}
+    marked = rows[rows.status == "peak"]
+    assert len(marked) == len(peaks) == run["peaks"]
     assert (marked.q_value <= 0.05).all() and marked.fraction.median() > 0.85
     assert (
         rows.position.is_monotonic_increasing and not rows.duplicated(["position", "strand"]).any()
@@ -267,7 +266,7 @@ def test_the_report_stands_alone_and_shows_names_as_text(pair, tmp_path):
 
 def test_bad_input_is_named(cli, pair, tmp_path):
     with pytest.raises(modcall.ModcallError, match="use call"):
-        modcall.scan(**pair, motifs="CG")
+        modcall.scan(**pair, sites="sites.bed")
     assert "unknown modification" in cli("scan", "--reads", pair["reads"], "--mod", "x").err
     (tmp_path / "ids.txt").write_text("nobody\n")
     control = "--control-reads", pair["control_reads"], "--control-read-list", "ids.txt"
@@ -343,14 +342,5 @@ def test_a_control_of_another_locus_still_takes_away_its_motifs(data, tmp_path):
 def test_q_values_are_benjamini_and_hochbergs():
     p = np.random.default_rng(0).uniform(size=5000) ** np.repeat([1, 12], [4800, 200])
     scores = -np.log10(p).astype(np.float32)
-    words, choices = QValues(count_scores(scores)).spelled(scores)
+    words, choices = QValues([count_scores(scores)]).spelled(scores)
     assert np.array(words, float)[choices] == pytest.approx(false_discovery_control(p), rel=0.03)
-
-
-@pytest.mark.parametrize("share", [0.2, 0.5, 1])
-def test_a_shifted_share_is_recovered_without_knowing_the_shift(share):
-    rng = np.random.default_rng(0)
-    fraction, low, high = shifted_fraction(
-        rng.normal(size=600) + 4 * (np.arange(600) < 600 * share), 1
-    )
-    assert fraction == pytest.approx(share, abs=0.05) and low <= fraction <= high

@@ -28,9 +28,9 @@ def command(
       modcall merge chr1 chr2 chrX -o calls
       modcall merge parts/* -o calls
     """
-    from modcall.scanning.folder import MOTIFS
+    from modcall.scanning.folder import File
 
-    if (parts[0] / MOTIFS).exists():
+    if (parts[0] / File.MOTIFS).exists():
         from modcall.scanning.merge import merge_scans as merge
     else:
         from modcall.calling.merge import merge

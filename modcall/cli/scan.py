@@ -10,7 +10,7 @@ from modcall.cli.options import ChemistryName, Force, Quiet
 
 
 def command(
-    reads: inputs.Reads,
+    reads: inputs.OptionalReads = None,
     reference: inputs.ReferenceFile = None,
     bam: inputs.Bam = None,
     fastq: inputs.Fastq = None,
@@ -18,6 +18,29 @@ def command(
     control_bam: control.ControlBam = None,
     control_fastq: control.ControlFastq = None,
     control_read_list: control.ControlReadList = None,
+    sample_sheet: inputs.SampleSheet = None,
+    between: Annotated[
+        tuple[str, str] | None,
+        typer.Option(metavar="A B", help="The two conditions or samples of the sheet to compare."),
+    ] = None,
+    bins: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="TABLE", help="A contig and its bin on each line, to seek motifs by bin."
+        ),
+    ] = None,
+    motif: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MOTIF[:OFFSET]", help="A motif to check, such as GATC:1. Repeatable."
+        ),
+    ] = None,
+    all_positions: Annotated[
+        bool,
+        typer.Option(
+            "--all-positions", help="Write every position, even if there are over 50 million."
+        ),
+    ] = False,
     chemistry: ChemistryName = None,
     mod: Annotated[
         list[str] | None,
@@ -46,20 +69,26 @@ def command(
 ) -> None:
     """Find modified positions and motifs that nobody has named.
 
-    Tests every position against an unmodified control, or else against the k-mer table, and ranks
-    the modifications that could explain each motif. Writes positions.tsv.gz, peaks.bed, motifs.tsv
-    and report.html.
+    Tests every position against an unmodified control, another condition or the k-mer table. Ranks
+    the modifications that could explain each motif, and measures it on every contig. Writes
+    report.html, peaks.bed, motifs.tsv and other tables.
 
     \b
     Examples:
       modcall scan --reads example_data/fast5/ -o scan
       modcall scan --reads native.pod5 --bam native.bam --reference ref.fa \\
         --control-reads ivt.pod5 --control-bam ivt.bam -o scan
+      modcall scan --sample-sheet samples.tsv --reference ref.fa --between ko wt -o scan
     """
     from modcall.scanning.run import scan
 
     scan(
-        reads=reads,
+        reads=reads or (),
+        sample_sheet=sample_sheet,
+        between=between or (),
+        bins=bins,
+        motifs=motif or (),
+        all_positions=all_positions,
         reference=reference,
         bam=bam,
         fastq=fastq,

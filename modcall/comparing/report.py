@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.comparing.table import FALSE_DISCOVERY_RATE, Table
+from modcall.comparing.table import Table
 from modcall.comparing.testing import RESULT, Fit
 from modcall.model.differences import sample_fractions
+from modcall.model.discoveries import FALSE_DISCOVERY_RATE
 from modcall.reports import charts, page
 from modcall.reports.page import Html, heading, key, note, paragraph
 

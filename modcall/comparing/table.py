@@ -11,11 +11,10 @@ from modcall.comparing.regions import STRANDS, Regions
 from modcall.comparing.testing import RESULT, RESULTS
 from modcall.formats.rows import Numbers, Words, format_rows
 from modcall.kernels import Singles
+from modcall.model.discoveries import FALSE_DISCOVERY_RATE, QValues, count_scores
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.windows import Coordinates
-from modcall.stats.discoveries import QValues, count_scores
 
-FALSE_DISCOVERY_RATE = 0.05
 _COLUMNS = (
     *("contig", "position", "strand", "mod", "fraction_a", "fraction_b", "difference"),
     *("low", "high", "p_value", "q_value", "reads_a", "reads_b"),
@@ -42,12 +41,7 @@ class Table:
 
     @cached_property
     def _q_values(self) -> QValues:
-        counts = np.zeros(1, np.int64)
-        for rows in self.results:
-            own = count_scores(_rounded(rows))
-            counts = np.pad(counts, (0, max(len(own) - len(counts), 0)))
-            counts[: len(own)] += own
-        return QValues(counts)
+        return QValues(count_scores(_rounded(rows)) for rows in self.results)
 
     @cached_property
     def least_score(self) -> float:

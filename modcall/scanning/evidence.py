@@ -1,38 +1,43 @@
-"""What is kept of each read: five bytes a base, in runs along the reference."""
+"""What a scan keeps of each read: five small numbers for each base, in runs along the reference."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.engines.native import NativeEngine
 from modcall.kernels import Indices, Integers, Singles, lean_kernel
+from modcall.model.shifts import LEVEL
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.windows import Coordinates
 from modcall.reads.regions import Region
-from modcall.stats.errors import LARGEST_Z
 
 Bytes = NDArray[np.int8]
 
-LEVEL, NOISE, DWELL, LEVEL_SD, CALL = range(5)
-"""Columns of a base. The first four are those of the k-mer whose central base it is."""
+LEVEL_SD, CALL = 3, 4
+"""A base has five bytes. The first three are the level, noise and dwell residuals of the k-mer
+centred on it, and the next is the level's SD. `CALL` is 8 times the called allele plus the
+reference base. An allele is a base, 4 for a deletion, or 5 for an insertion after the base."""
 Z_UNIT, SD_UNIT, UNSEEN = 25, 5, -128
-"""Residuals are stored in 25ths of their SD, and the level's SD in fifths of a pA."""
-DELETED, INSERTED, AMBIGUOUS = 4, 5, 4
-"""`CALL` is 8 times the called allele (a base, or one of the first two) plus the reference base."""
+"""Residuals are in 25ths of their SD, and the level's SD is in fifths of a pA."""
 MARGIN = 64
 """Bases that are kept around a region or a window, and left empty between contigs."""
-
-RUNS, BASES = "runs", "bases"
 RUN = np.dtype(
     [("low", "i8"), ("length", "i8"), ("offset", "i8"), ("rank", "u8"), ("is_reverse", "?")]
 )
 """Consecutive bases of one read, stored 5' to 3' from `offset`. `rank` is a hash of its id."""
+
+_STEPS = (8, 14, 14)
+"""The residuals are rounded to these multiples, which adds 1 to 3% to their variance and lets the
+evidence be compressed to a third."""
+_BLOCK = 1 << 16
+"""So many bases are compressed together."""
 
 
 class Spans(NamedTuple):
@@ -45,20 +50,31 @@ class Spans(NamedTuple):
         return self.starts.searchsorted(points, "right") > self.ends.searchsorted(points, "right")
 
     def widened(self, margin: int) -> "Spans":
-        """Those that then meet become one."""
+        """With a margin on both sides of each stretch. Stretches that then meet are joined."""
         starts, ends = self.starts - margin, self.ends + margin
         is_gap = np.ones(len(starts) + 1, bool)
         is_gap[1:-1] = starts[1:] > ends[:-1]
         return Spans(starts[is_gap[:-1]], ends[is_gap[1:]])
 
+    def overlaps(self, starts: Integers, ends: Integers) -> tuple[Integers, Integers, Integers]:
+        """The parts of some intervals that lie inside: each one's interval, start and end."""
+        first = self.ends.searchsorted(starts, "right")
+        counts = self.starts.searchsorted(ends) - first
+        own, other = ranges(first, counts), np.arange(len(starts)).repeat(counts)
+        return (
+            other,
+            np.maximum(starts[other], self.starts[own]),
+            np.minimum(ends[other], self.ends[own]),
+        )
+
 
 def ranges(starts: Integers, sizes: Integers) -> Integers:
-    """Several ranges, end to end."""
+    """The numbers of several ranges, in one array."""
     return np.arange(sizes.sum()) + (starts - sizes.cumsum() + sizes).repeat(sizes)
 
 
 class Genome:
-    """The contigs end to end, with a gap after each."""
+    """The contigs end to end, with a gap after each. A point is a position along them all."""
 
     def __init__(self, lengths: Mapping[str, int]) -> None:
         self.lengths, self.contigs = lengths, list(lengths)
@@ -73,7 +89,7 @@ class Genome:
         return self._coordinates.locate(2 * points)[:2]
 
     def spans(self, regions: Iterable[Region]) -> Spans:
-        """Of regions in the reference's order; without any, the whole of it."""
+        """The points of regions that are in the reference's order. No region means all points."""
         bounds = [[self.point(name, start), self.point(name, end)] for name, start, end in regions]
         return Spans(*np.array(bounds or [[0, 2**60]]).T).widened(0)
 
@@ -83,8 +99,18 @@ class Runs(NamedTuple):
     bases: Bytes
 
     @classmethod
-    def of(cls, shard: Shard) -> Self:
-        return cls(shard.array(RUNS, RUN), shard.array(BASES, (np.int8, (5,))))
+    def load(cls, shard: Shard, spans: Spans) -> "Runs":
+        """The parts of a shard's runs that lie in `spans`. Only their blocks are decompressed."""
+        rows = _clipped(stored_rows(shard), spans)
+        if "bases" in shard.spans:  # Version 1 of the format did not compress them.
+            return cls(rows, shard.array("bases", (np.int8, (5,)))).take(rows)
+        packed, bounds = shard.array("blocks"), shard.summary["blocks"]
+        bases = np.empty((_BLOCK * (len(bounds) - 1), 5), np.int8)
+        first, last = rows["offset"] // _BLOCK, (rows["offset"] + rows["length"] - 1) // _BLOCK
+        for block in np.unique(ranges(first, last + 1 - first)).tolist():
+            plain = pa.decompress(packed[bounds[block] : bounds[block + 1]], 5 * _BLOCK, "zstd")
+            _interleave(np.frombuffer(plain, np.int8), bases[block * _BLOCK :])
+        return cls(rows, bases).take(rows)
 
     @classmethod
     def join(cls, parts: Sequence["Runs"]) -> Self:
@@ -100,23 +126,32 @@ class Runs(NamedTuple):
         rows["offset"] = rows["length"].cumsum() - rows["length"]
         return Runs(rows, bases)
 
-    def within(self, spans: Spans) -> "Runs":
-        low, high = self.rows["low"], self.rows["low"] + self.rows["length"]
-        first = spans.ends.searchsorted(low, "right")
-        counts = spans.starts.searchsorted(high) - first
-        span = ranges(first, counts)
-        rows, low, high = self.rows.repeat(counts), low.repeat(counts), high.repeat(counts)
-        start, end = np.maximum(low, spans.starts[span]), np.minimum(high, spans.ends[span])
-        rows["offset"] += np.where(rows["is_reverse"], high - end, start - low)
-        rows["low"], rows["length"] = start, end - start
-        return self.take(rows)
-
     def pack(self) -> Packed:
         if not len(self.rows):
             return {}, {}
-        low = self.rows["low"]
-        span = [int(low.min()), int((low + self.rows["length"]).max())]
-        return {"span": span}, {RUNS: self.rows.tobytes(), BASES: self.bases}
+        low, blocks = self.rows["low"], list[bytes]()
+        for start in range(0, len(self.bases), _BLOCK):
+            columns, own = np.zeros((5, _BLOCK), np.int8), self.bases[start : start + _BLOCK]
+            columns[:, : len(own)] = own.T
+            blocks.append(pa.compress(columns, "zstd", asbytes=True))
+        summary = {
+            "span": [int(low.min()), int((low + self.rows["length"]).max())],
+            "blocks": np.cumsum([0, *map(len, blocks)]).tolist(),
+        }
+        return summary, {"runs": self.rows.tobytes(), "blocks": b"".join(blocks)}
+
+
+def stored_rows(shard: Shard) -> NDArray[np.void]:
+    return shard.array("runs", RUN)
+
+
+def _clipped(rows: NDArray[np.void], spans: Spans) -> NDArray[np.void]:
+    run, start, end = spans.overlaps(rows["low"], rows["low"] + rows["length"])
+    rows = rows[run]
+    cut_low, cut_high = start - rows["low"], rows["low"] + rows["length"] - end
+    rows["offset"] += np.where(rows["is_reverse"], cut_high, cut_low)
+    rows["low"], rows["length"] = start, end - start
+    return rows
 
 
 class EvidenceJob:
@@ -144,7 +179,7 @@ class EvidenceJob:
 
     def pack(self, results: Sequence[Runs]) -> Packed:
         runs = Runs.join(results)
-        return (runs.within(self._kept) if self._kept else runs).pack()
+        return (runs.take(_clipped(runs.rows, self._kept)) if self._kept else runs).pack()
 
 
 @lean_kernel
@@ -152,18 +187,19 @@ def _encode(z: Singles, level_sd: Singles, bases: Bytes) -> None:
     for kmer in range(len(level_sd)):
         if z[LEVEL, kmer] < 1e8:
             for column in range(3):
-                clipped = min(max(z[column, kmer], -LARGEST_Z), LARGEST_Z)
-                bases[kmer, column] = int(Z_UNIT * clipped + 128.5) - 128
-            bases[kmer, LEVEL_SD] = min(int(SD_UNIT * level_sd[kmer] + 0.5), 127)
+                step, most = _STEPS[column], 127 // _STEPS[column]
+                steps = min(max(z[column, kmer] * Z_UNIT / step, -most), most)
+                bases[kmer, column] = step * (int(steps + 128.5) - 128)
+            bases[kmer, LEVEL_SD] = SD_UNIT * min(int(level_sd[kmer] + 0.5), 127 // SD_UNIT)
 
 
 @lean_kernel
 def _encode_calls(reference: Codes, basecall: Codes, index: Indices, bases: Bytes) -> None:
     for base in range(len(reference)):
-        own, at = min(reference[base], AMBIGUOUS), index[base]
-        allele = DELETED if at < 0 else min(basecall[at], DELETED)
+        own, at = min(reference[base], 4), index[base]
+        allele = 4 if at < 0 else min(basecall[at], 4)
         if allele == own and base + 1 < len(index) and at >= 0 and index[base + 1] > at + 1:
-            allele = INSERTED
+            allele = 5
         bases[base, CALL] = 8 * allele + own
 
 
@@ -175,3 +211,10 @@ def _copy(source: Bytes, offsets: Integers, lengths: Integers, target: Bytes) ->
         for i in range(np.uint64(lengths[run])):
             target[end + i] = source[start + i]
         done += lengths[run]
+
+
+@lean_kernel
+def _interleave(columns: Bytes, bases: Bytes) -> None:
+    for base in range(np.uint64(_BLOCK)):
+        for column in range(5):
+            bases[base, column] = columns[np.uint64(column * _BLOCK) + base]

@@ -1,105 +1,223 @@
 """From the evidence of all reads to the files of results."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from modcall.chemistry.modifications import MODIFICATIONS, Modification, get_modification
-from modcall.chemistry.pores import Molecule, get_chemistry
+from modcall.chemistry.bases import BASES
+from modcall.chemistry.motifs import Motif, parse_motif
 from modcall.files import compress
+from modcall.formats.rows import Numbers, Words, format_rows
+from modcall.model.contigs import CURVE
+from modcall.model.discoveries import QValues
+from modcall.model.peaks import NEAR
+from modcall.model.shifts import FEATURES
+from modcall.model.templates import own_rates
 from modcall.pipeline.runner import map_tasks
 from modcall.pipeline.shards import Shard, join
 from modcall.pipeline.stage import Stage
-from modcall.reads.read import Read
 from modcall.reads.regions import parse_region
-from modcall.scanning import folder as results
-from modcall.scanning.currents import currents_at
-from modcall.scanning.differences import FEATURES
-from modcall.scanning.evidence import Genome
-from modcall.scanning.findings import motifs_table
-from modcall.scanning.pileup import plan_windows
-from modcall.scanning.pore import pore_of
-from modcall.scanning.positions import (
-    BED,
-    BEST_PEAKS,
-    COLUMNS,
-    COUNTS,
-    FALSE_DISCOVERY_RATE,
-    ROWS,
-    Positions,
-)
+from modcall.scanning.findings import Record, motifs_table
+from modcall.scanning.folder import File
+from modcall.scanning.identity import Identified, known_modifications
+from modcall.scanning.motifs import Found, motifs_of_peaks
+from modcall.scanning.pileup import Evidence, Window
+from modcall.scanning.pool import Pool
+from modcall.scanning.positions import BEST_PEAKS, COLUMNS, PEAK_COLUMNS, Positions
 from modcall.scanning.report import write_report
-from modcall.scanning.survey import Evidence, Survey, survey
-from modcall.stats.discoveries import QValues
+from modcall.scanning.survey import MotifSearch, fit_position_model
+from modcall.scanning.tracks import AROUND
 
-_PEAKS_DRAWN = 6
+MOST_ROWS = 50_000_000
+"""If more positions are tested, `positions.tsv.gz` by default has only those that stand out."""
 
-
-def candidates(specs: list[str], molecule: Molecule) -> list[Modification]:
-    """The built-in modifications and the user's own, under the user's names."""
-    built_in = [mod for mod in MODIFICATIONS if mod.molecule == molecule]
-    given = [get_modification(spec, molecule) for spec in specs]
-    return list({mod.smiles: mod for mod in (*built_in, *given)}.values())
+Measured = tuple[Identified, NDArray[np.floating]]
+"""A motif, and a row for each contig: its number, the sites used, the fraction, low and high."""
 
 
-def finish(
-    run: dict[str, Any],
-    genome: Genome,
-    sample: list[Shard],
-    control: list[Shard] | None,
-    pool: Callable[[], list[Read]],
-    stage: Stage,
-    threads: int,
-) -> dict[str, Any]:
+def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: int) -> Record:
     """Write every result but the evidence, and return `run` with what was found."""
-    pore = pore_of(get_chemistry(run["table"]["chemistry"]))
-    evidence = Evidence(pore, _filled(sample), None if control is None else _filled(control), pool)
-    windows = plan_windows(evidence.sample, evidence.control)
-    known, path = (
-        candidates(run["settings"]["mods"], pore.chemistry.molecule),
-        stage.path / "survey",
-    )
-    found = Survey.read(Shard.find(path) or survey(evidence, windows, known).write(path), pore)
+    settings, genome, windows = run["settings"], evidence.genome, evidence.windows()
+    priors = known_modifications(settings["mods"], evidence.chemistry.molecule)
+    bins, named = run.get("bins", {}), [*map(parse_motif, settings.get("motifs", ()))]
     regions = genome.spans(parse_region(text, genome.lengths) for text in run["regions"])
-    positions = Positions(evidence, found, genome, regions)
 
-    counted = map_tasks(positions.count, windows, stage.folder("counts"), threads, "Testing")
-    counts = np.zeros(max((shard.spans[COUNTS][1] // 8 for shard in counted), default=0), np.int64)
-    for shard in counted:
-        own = shard.array(COUNTS, np.int64)
-        counts[: len(own)] += own
-    q_values, totals = QValues(counts), _totals(counted, "covered", "tested")
-    write = partial(positions.write, q_values=q_values, tested=totals["tested"])
-    written = map_tasks(write, windows, stage.folder("rows"), threads, "Writing")
-    header = compress("\t".join(COLUMNS).encode() + b"\n")
-    join(written, ROWS, stage.result(results.POSITIONS), header)
-    join(written, BED, stage.result(results.PEAKS), b"")
+    def measure(motifs: Sequence[Identified], folder: str) -> list[Measured]:
+        return _measure_contigs(search.evidence, motifs, windows, stage.folder(folder), threads)
 
-    errors = found.calibration.systematic.astype(float).round(3).tolist()
-    run = run | _totals(written, "peaks", "variants")
-    run |= {"positions": totals, "motifs": found.motifs}
-    run["calibration"] = dict(zip(FEATURES, errors, strict=True))
-    stage.result(results.MOTIFS).write_text(motifs_table(run), "utf-8")
-    best = [peak for shard in written for peak in shard.summary["best"]]
-    best = sorted(best, key=lambda peak: -float(peak["score"]))[:BEST_PEAKS]
-    write_report(
-        stage.result(results.REPORT),
-        run,
-        bins=[row for shard in written for row in shard.summary["bins"]],
-        least_score=q_values.least_score(FALSE_DISCOVERY_RATE),
-        peaks=best,
-        currents=[currents_at(evidence, genome, peak) for peak in best[:_PEAKS_DRAWN]],
+    def count(
+        earlier: Sequence[Shard | None], folder: str
+    ) -> tuple[Positions, list[Shard], QValues]:
+        sides = settings.get("between", [])[::-1]
+        positions = Positions(evidence, model, _modified(motifs), regions, sides)
+        tasks = [*zip(windows, earlier, strict=True)]
+        shards = map_tasks(positions.count, tasks, stage.folder(folder), threads, "Testing")
+        return positions, shards, QValues(shard.array("counts", np.int64) for shard in shards)
+
+    search = MotifSearch(evidence, pool, bins, priors)
+    motifs = measure(search.run(named, stage.folder("search"), threads), "contigs")
+    motifs = _without_variations(motifs, search)
+    model = fit_position_model(evidence, _modified(motifs))
+    positions, counted, q_values = count([None] * len(windows), "counts")
+
+    seen = {motif.record["motif"] for motif, _ in motifs}
+    shared = (search.identify(0, one) for one in _shared_by_peaks(counted, q_values, evidence))
+    if added := [one for one in shared if one and one.record["motif"] not in seen]:
+        motifs += measure(added, "contigs again")
+        positions, counted, q_values = count(counted, "counts again")
+
+    totals = _totals(counted, "covered", "tested")
+    totals["are_all_written"] = is_full = (
+        bool(settings.get("all_positions")) or totals["tested"] <= MOST_ROWS
     )
-    stage.result(results.RUN).write_text(json.dumps(run, indent=2) + "\n")
+    write = partial(positions.write, q_values=q_values, tested=totals["tested"], is_full=is_full)
+    tasks = [*zip(windows, counted, strict=True)]
+    written = map_tasks(write, tasks, stage.folder("rows"), threads, "Writing")
+    join(written, "rows", stage.result(File.POSITIONS), compress(_line(COLUMNS)))
+    join(written, "peaks", stage.result(File.PEAKS), _line(PEAK_COLUMNS))
+    join(written, "bed", stage.result(File.BED), b"")
+
+    by_base = np.sum([[0] * 4, *(shard.summary["peak_bases"] for shard in written)], axis=0)
+    errors = model.calibration.systematic.astype(float).round(3).tolist()
+    run = run | _totals(written, "peaks", "variants", "control_peaks")
+    run |= {
+        "peaks_outside_motifs": dict(zip(BASES, by_base.tolist(), strict=True)),
+        "positions": totals,
+        "motifs": [motif.record for motif, _ in motifs],
+        "calibration": dict(zip(FEATURES, errors, strict=True)),
+    }
+    stage.result(File.MOTIFS).write_text(motifs_table(run), "utf-8")
+    with stage.result(File.CONTIG_MOTIFS).open("wb") as file:
+        file.writelines(_contig_table(motifs, genome.contigs, bins))
+    best = [peak for shard in written for peak in shard.summary["best"]]
+    best.sort(key=lambda peak: (peak["status"] != "peak", -float(peak["score"])))
+    write_report(
+        stage.result(File.REPORT),
+        run,
+        evidence,
+        bars=[row for shard in written for row in shard.summary["bars"]],
+        peaks=best[:BEST_PEAKS],
+        contig_rows=[rows for _, rows in motifs],
+    )
+    stage.result(File.RECORD).write_text(json.dumps(run, indent=2) + "\n")
     return run
 
 
-def _filled(shards: list[Shard]) -> list[Shard]:
-    return [shard for shard in shards if "span" in shard.summary]
+def _modified(motifs: Sequence[Measured]) -> list[Motif]:
+    return [motif.template.motif for motif, _ in motifs if motif.record["is_found"]]
 
 
-def _totals(shards: list[Shard], *names: str) -> dict[str, int]:
+def _measure_contigs(
+    evidence: Evidence,
+    motifs: Sequence[Identified],
+    windows: Sequence[Window],
+    folder: Path,
+    threads: int,
+) -> list[Measured]:
+    """Every motif on every contig. A lone contig's figures are the motif's own."""
+    covered = np.flatnonzero(evidence.contig_positions)
+    if len(covered) < 2 or not motifs:
+        figures = ("sites", "fraction", "low", "high")
+        return [
+            (one, np.array([[covered[0], *(one.record[name] for name in figures)]]))
+            for one in motifs
+        ]
+
+    def curves(window: Window) -> tuple[dict[str, Any], dict[str, bytes]]:
+        pile = evidence.pile_up(window)
+        return {}, {
+            str(n): one.contig_curves(evidence, pile).tobytes() for n, one in enumerate(motifs)
+        }
+
+    shards, measured = map_tasks(curves, windows, folder, threads, "Measuring contigs"), []
+    for number, motif in enumerate(motifs):
+        parts = np.frombuffer(b"".join(shard.read(str(number)) for shard in shards), CURVE)
+        starts = np.flatnonzero(np.diff(parts["contig"], prepend=-1))
+        rows = parts[starts]
+        for name in ("sites", "curve") * bool(len(rows)):
+            rows[name] = np.add.reduceat(parts[name], starts)
+        measured.append(
+            (
+                motif,
+                np.column_stack(
+                    [
+                        rows["contig"],
+                        rows["sites"],
+                        *(motif.correction * own_rates(motif.group, rows)).clip(max=1),
+                    ]
+                ),
+            )
+        )
+    return measured
+
+
+def _without_variations(motifs: Sequence[Measured], search: MotifSearch) -> list[Measured]:
+    """Leave out a motif if a better one has most of its sites, and is as modified there.
+
+    A short contig often gives its genome's motif with a letter too many or too few.
+    """
+
+    def fraction(rows: np.ndarray, contigs: Sequence[int]) -> float:
+        own = rows[np.isin(rows[:, 0], contigs)]
+        return float(own[:, 1] @ own[:, 2] / max(own[:, 1].sum(), 1))
+
+    kept = list[Measured]()
+    for motif, rows in motifs:
+        contigs = search.contigs_of(motif.record["found_in"])
+        is_variation = any(
+            motif.resembles(better) and fraction(its_rows, contigs) > 0.6 * fraction(rows, contigs)
+            for better, its_rows in kept
+        )
+        if motif.record["origin"] == "named" or not is_variation:
+            kept.append((motif, rows))
+    return kept
+
+
+def _shared_by_peaks(
+    counted: Sequence[Shard], q_values: QValues, evidence: Evidence
+) -> Iterator[Found]:
+    """The motifs of the best significant peaks that no motif has explained yet."""
+    scores, fits = np.zeros(0, np.float32), np.zeros((0, len(NEAR)), np.float32)
+    contexts, composition = np.zeros((0, len(AROUND)), np.uint8), np.ones(4)
+    for shard in counted:
+        scores = np.append(scores, shard.array("peak_scores", np.float32))
+        fits = np.vstack([fits, shard.array("peak_fits", np.float32).reshape(-1, len(NEAR))])
+        contexts = np.vstack([contexts, shard.array("peak_contexts").reshape(-1, len(AROUND))])
+        best = np.argsort(-scores, kind="stable")[
+            : min(q_values.are_significant(scores).sum(), 1000)
+        ]
+        scores, fits, contexts = scores[best], fits[best], contexts[best]
+        composition += shard.summary["composition"]
+    return motifs_of_peaks(contexts, fits, composition / composition.sum(), bool(evidence.controls))
+
+
+def _contig_table(
+    motifs: Sequence[Measured], contigs: Sequence[str], bins: dict[str, str]
+) -> Iterator[bytes]:
+    yield _line(("contig", "bin", "motif", "sites", "fraction", "low", "high"))
+    rows = np.vstack([np.zeros((0, 5)), *(rows for _, rows in motifs)])
+    numbers = np.arange(len(motifs)).repeat([len(rows) for _, rows in motifs])
+    order = rows[:, 0].argsort(kind="stable")
+    for part in np.array_split(order, len(order) // 100_000 + 1):
+        used, contig = np.unique(rows[part, 0].astype(int), return_inverse=True)
+        names = [contigs[number] for number in used.tolist()]
+        columns = [
+            Words(names, contig),
+            Words([bins.get(name, ".") for name in names], contig),
+            Words([motif.record["motif"] for motif, _ in motifs], numbers[part]),
+        ]
+        figures = (Numbers.rounded(rows[part, n], 2 * (n > 1)) for n in range(1, 5))
+        yield format_rows(len(part), [*columns, *figures])
+
+
+def _line(words: Sequence[str]) -> bytes:
+    return "\t".join(words).encode() + b"\n"
+
+
+def _totals(shards: Sequence[Shard], *names: str) -> dict[str, int]:
     return {name: sum(shard.summary[name] for shard in shards) for name in names}

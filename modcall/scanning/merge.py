@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from modcall.chemistry.pores import get_chemistry
 from modcall.errors import ModcallError
 from modcall.files import open_text
-from modcall.pipeline.outcomes import Outcome, Totals
+from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.record import combine_runs
 from modcall.pipeline.runner import OUTCOMES, pack_outcomes
 from modcall.pipeline.shards import Shard
@@ -19,13 +20,11 @@ from modcall.pipeline.summary import Summary
 from modcall.reads.inputs import PathName, optional_path
 from modcall.reads.read import Read
 from modcall.reads.regions import parse_region
-from modcall.scanning import folder as results
-from modcall.scanning.evidence import RUNS, Genome, Runs, Spans
-from modcall.scanning.findings import describe_results
-from modcall.scanning.finishing import finish
-from modcall.scanning.parts import CONTROL, POOL, SAMPLE, read_genome, read_shards, write_evidence
+from modcall.scanning.evidence import Genome, Runs, Spans
+from modcall.scanning.folder import FORMAT_VERSION, File, label, read_genome, read_shards
+from modcall.scanning.pileup import Evidence
 from modcall.scanning.pool import join_pools, read_pool
-from modcall.scanning.run import VERB, check_control
+from modcall.scanning.run import conclude, with_reads, write_results
 from modcall.workers import available_cores
 
 
@@ -39,45 +38,48 @@ def merge_scans(
     """Do what `modcall merge` does with scans. The parts may differ only in their regions."""
     folders = [Path(part) for part in parts]
     runs = [_read_run(folder) for folder in folders]
-    genome = read_genome(folders[0] / results.EVIDENCE)
+    genome = read_genome(folders[0] / File.EVIDENCE)
     run = combine_runs(folders, runs, genome.lengths)
-    inputs = [folder / results.RUN for folder in folders]
-    job = fingerprint(folders, "merge")
+    run["format_version"] = FORMAT_VERSION
+    inputs, job = [folder / File.RECORD for folder in folders], fingerprint(folders, "merge")
     with staged_folder(
-        optional_path(output), "scan", results.NAMES, force=force, inputs=inputs, job=job
+        optional_path(output), "scan", [*File], force=force, inputs=inputs, job=job
     ) as stage:
         spans = {folder: _spans(one, genome) for folder, one in zip(folders, runs, strict=True)}
-        sample, control = _join(spans, _spans(run, genome), genome, SAMPLE, stage), None
-        run |= _account(sample, run["inputs"]["signal_reads"], run)
-        Summary(stage.output, run, VERB).check_not_empty()
-        if run["inputs"]["control"]:
-            control = _join(spans, _spans(run, genome), genome, CONTROL, stage)
-            run["control"] |= _account(control, run["control"]["signal_reads"], run)
-            for one in runs:
-                run["control"]["damaged_files"] |= one["control"]["damaged_files"]
-            check_control(Summary(stage.output, run["control"], VERB))
+        shards = {"sample": list[list[Shard]](), "control": []}
+        for side in ("sample", "control")[: 1 + ("control" in run)]:
+            records = [one["control"] if side == "control" else one for one in runs]
+            facts = {
+                "replicates": records[0].get("replicates", 1),
+                "signal_reads": records[0].get("signal_reads", run["inputs"]["signal_reads"]),
+                "damaged_files": dict(
+                    sorted(pair for one in records for pair in one["damaged_files"].items())
+                ),
+            }
+            for replicate in range(facts["replicates"]):
+                shards[side].append(
+                    _join(spans, _spans(run, genome), genome, label(side, replicate), stage)
+                )
+            run = with_reads(run, side, facts, shards[side], stage, allow_empty=False)
+        evidence = Evidence(get_chemistry(run["table"]["chemistry"]), genome, *shards.values())
         pool = list[Read]()
         for folder in folders:
-            for shard in read_shards(folder / results.EVIDENCE, POOL, stage.path / "part"):
+            for shard in read_shards(folder / File.EVIDENCE, "pool", stage.path / "part"):
                 pool = join_pools(pool, read_pool(shard))
-        if run["regions"]:
-            write_evidence(stage, genome, sample, control, pool)
-        run = finish(run, genome, sample, control, pool.copy, stage, threads or available_cores())
-    summary = Summary(stage.output, run, VERB, describe_results(run, stage.output))
-    summary.conclude()
-    return summary
+        run = write_results(run, evidence, pool.copy, stage, threads or available_cores())
+    return conclude(run, stage.output)
 
 
 def _read_run(folder: Path) -> dict[str, Any]:
     try:
-        with open_text(folder / results.RUN) as text:
+        with open_text(folder / File.RECORD) as text:
             run = json.load(text)
         is_scan, version, regions = run["command"] == "scan", run["format_version"], run["regions"]
     except (ModcallError, ValueError, KeyError, TypeError):
         is_scan = False
     if not is_scan:
         raise ModcallError(f"{folder} is not a finished result of modcall scan; merge only scans")
-    if version != results.FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ModcallError(f"{folder} has format version {version}; upgrade modcall to read it")
     if not regions:
         raise ModcallError(f"{folder} covers the whole reference already; use it as it is")
@@ -94,7 +96,7 @@ def _join(
     """Each base comes from the part that holds it, and each read from the one that it starts in."""
     shards, strays = list[Shard](), set[Outcome]()
     for folder, spans in parts.items():
-        for shard in read_shards(folder / results.EVIDENCE, name, stage.path / "part"):
+        for shard in read_shards(folder / File.EVIDENCE, name, stage.path / "part"):
             reads = [*map(Outcome.parse, _lines(shard))]
             starts = [
                 genome.point(read.contig, read.start) if read.contig in genome.lengths else -1
@@ -105,8 +107,8 @@ def _join(
             strays |= outside
             kept = [read for read, own in zip(reads, is_own, strict=True) if own or read in outside]
             summary, contents = pack_outcomes(kept)
-            if RUNS in shard.spans:
-                span, bases = Runs.of(shard).within(spans).pack()
+            if "span" in shard.summary:
+                span, bases = Runs.load(shard, spans).pack()
                 summary, contents = summary | span, {**contents, **bases}
             shards.append(Shard.write(stage.folder(name) / str(len(shards)), summary, contents))
     return shards
@@ -114,10 +116,3 @@ def _join(
 
 def _lines(shard: Shard) -> list[str]:
     return [f"{line}\n" for line in gzip.decompress(shard.read(OUTCOMES)).decode().split("\n")[:-1]]
-
-
-def _account(shards: Sequence[Shard], signals: int, run: dict[str, Any]) -> dict[str, Any]:
-    totals = Totals()
-    for shard in shards:
-        totals.update(shard.summary["totals"])
-    return totals.report(signals, has_regions=bool(run["regions"]))

@@ -1,6 +1,9 @@
-"""A bounded draw of whole reads, on which tables are tried. Those of regions join into a run's."""
+"""A bounded draw of the sample's reads with their raw signal, on which fractions are measured.
 
-from collections.abc import Iterable
+Reads are drawn by a hash of their ids, so the pools of regions join into that of a whole run.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -13,16 +16,20 @@ from modcall.reads.read import Read, Signal
 from modcall.reads.readset import ReadSet
 
 _MOST_READS, _MOST_SAMPLES = 2000, 8_000_000
-_ARRAYS = ("basecall", "bases", "positions", "basecall_index")
+
+Pool = Callable[[], list[Read]]
+"""The reads are loaded only if there is a motif."""
 
 
-def draw_pool(reads: ReadSet) -> list[Read]:
-    targets = reads.targets(())
-    entries = reads.sample(targets, _MOST_READS, 0)
-    entries = [entries[n] for n in np.argsort(_ranks(at.locus.read_id for at in entries))]
-    pool = _first(read for read, _ in reads.iterate(targets, entries))
-    reads.release()
-    return join_pools(pool, [])
+def draw_pool(samples: Sequence[ReadSet]) -> list[Read]:
+    pool = list[Read]()
+    for reads in samples:
+        targets = reads.targets(())
+        entries = reads.sample(targets, _MOST_READS, 0)
+        entries = [entries[n] for n in np.argsort(_ranks(at.locus.read_id for at in entries))]
+        pool = join_pools(pool, _first(read for read, _ in reads.iterate(targets, entries)))
+        reads.release()
+    return pool
 
 
 def join_pools(first: list[Read], second: list[Read]) -> list[Read]:
@@ -33,8 +40,9 @@ def join_pools(first: list[Read], second: list[Read]) -> list[Read]:
 
 def write_pool(path: Path, pool: list[Read]) -> Shard:
     records, arrays = [], dict[str, Any]()
+    names = "basecall", "bases", "positions", "basecall_index"
     for number, read in enumerate(pool):
-        own = {name: getattr(read, name) for name in _ARRAYS} | {"raw": read.signal.raw}
+        own = {name: getattr(read, name) for name in names} | {"raw": read.signal.raw}
         arrays |= {f"{name}{number}": array for name, array in own.items()}
         records.append(
             {
@@ -66,7 +74,7 @@ def _ranks(ids: Iterable[str]) -> Hashes:
 
 
 def _first(reads: Iterable[Read]) -> list[Read]:
-    """Until they hold enough samples, and then the other parts of the last read."""
+    """The first reads, until they hold enough samples. All parts of the last one are kept."""
     pool, samples = list[Read](), 0
     for read in reads:
         if (samples >= _MOST_SAMPLES or len(pool) >= _MOST_READS) and read.id != pool[-1].id:

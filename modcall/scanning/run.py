@@ -1,38 +1,48 @@
-"""`scan`: aligning the reads of a sample and its control, and then testing them."""
+"""`scan`: aligning the reads of every sample, and then testing them."""
 
 import logging
-from collections.abc import Sequence
+import re
+import zlib
+from collections.abc import Collection, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+from modcall.chemistry.motifs import parse_motif
 from modcall.engines.adaptation import adapt
 from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, UsageError
+from modcall.pipeline.experiment import Sources, mixed_samples
+from modcall.pipeline.outcomes import Totals
 from modcall.pipeline.record import describe_inputs
-from modcall.pipeline.runner import account, map_reads
+from modcall.pipeline.runner import map_samples
 from modcall.pipeline.shards import Shard
-from modcall.pipeline.stage import Stage, fingerprint, staged_folder
+from modcall.pipeline.stage import Stage, staged_folder
 from modcall.pipeline.summary import Summary
 from modcall.reads.inputs import Inputs, PathName, optional_path, several
-from modcall.reads.readset import ReadSet
-from modcall.reads.samples import Samples
-from modcall.scanning import folder as results
+from modcall.reads.sheet import choose_sides
+from modcall.reads.targets import WHOLE_READS
 from modcall.scanning.evidence import EvidenceJob, Genome
-from modcall.scanning.findings import describe_results
-from modcall.scanning.finishing import candidates, finish
-from modcall.scanning.parts import write_evidence
-from modcall.scanning.pool import draw_pool
+from modcall.scanning.findings import Record, describe_results
+from modcall.scanning.finishing import finish
+from modcall.scanning.folder import FORMAT_VERSION, File, write_evidence
+from modcall.scanning.identity import known_modifications
+from modcall.scanning.pileup import Evidence
+from modcall.scanning.pool import Pool, draw_pool, write_pool
 from modcall.tables.bundled import canonical_table
 
 log = logging.getLogger(__name__)
 
-VERB = "aligned"
-
 
 def scan(
     *,
-    reads: PathName | Sequence[PathName],
+    reads: PathName | Sequence[PathName] = (),
+    sample_sheet: PathName | None = None,
+    between: Sequence[str] = (),
+    bins: PathName | None = None,
+    motifs: str | Sequence[str] = (),
     mods: str | Sequence[str] = (),
+    all_positions: bool = False,
     threads: int | None = None,
     strict: bool = False,
     allow_empty: bool = False,
@@ -42,52 +52,124 @@ def scan(
 ) -> Summary:
     """Do what `modcall scan` does; the arguments are named after its options.
 
-    The other inputs are those of `call`, but for `sites` and `motifs`. The summary's `run` has the
-    motifs. Raises `ModcallError` if no read is aligned, and after writing the results if most fail;
+    The other inputs are those of `call`, but for `sites`. The summary's `run` has the motifs.
+    Raises `ModcallError` if no read is aligned, and after writing the results if most fail;
     `allow_empty` leaves both judgements to `merge`.
     """
-    if not reads:
-        raise UsageError("give the signal files with --reads")
-    if inputs.get("sites") or inputs.get("motifs"):
-        raise UsageError("scan finds the sites and motifs itself; to name them, use call")
-    samples = Samples(reads=reads, **inputs)
-    job = fingerprint(samples.paths, "scan", samples.sample, samples.control, several(mods))
-    with (
-        staged_folder(
-            optional_path(output), "scan", results.NAMES, force=force, inputs=samples.paths, job=job
-        ) as stage,
-        samples.open(threads=threads, strict=strict, folder=stage.folder("inputs")) as opened,
-    ):
-        sample, control = opened
-        assert sample
-        candidates(several(mods), sample.chemistry.molecule)  # to refuse a bad one at once
+    if inputs.get("sites"):
+        raise UsageError("scan finds the sites itself; to name them, use call")
+    if bool(between) != bool(sample_sheet):
+        raise UsageError("give --sample-sheet and --between A B together, or neither")
+    if between and (reads or inputs.get("control_reads")):
+        raise UsageError("the sheet names all reads; leave out --reads and --control-reads")
+    sources = Sources(reads=reads, sample_sheet=sample_sheet, **inputs)
+    if between:
+        choose_sides(sources.sheet, between)  # to refuse a wrong name at once
+    settings: Record = {
+        "mods": several(mods),
+        "motifs": [str(parse_motif(text)) for text in several(motifs)],
+        "between": [*map(str, between)],
+        "all_positions": all_positions,
+        "options": _options(sources.pooled),
+    }
+    staging = partial(staged_folder, optional_path(output), "scan", [*File], force=force)
+    files = [Path(bins)] if bins else []
+    with sources.open(
+        staging, "scan", [settings], files=files, threads=threads, strict=strict
+    ) as experiment:
+        stage, pooled = experiment.stage, experiment.pooled
+        samples, controls = [pooled], [*filter(None, [experiment.control])]
+        if between:
+            controls, samples = (
+                [one.reads for one in side] for side in choose_sides(experiment.samples, between)
+            )
+        else:
+            mixed_samples(pooled)
+        known_modifications(several(mods), pooled.chemistry.molecule)  # to refuse a bad one at once
+        genome = Genome(pooled.reference.lengths)
+        by_contig = read_bins(Path(bins), genome.lengths) if bins else {}
+        adaptation = adapt([*samples, *controls])
         run = {
             "command": "scan",
-            "format_version": results.FORMAT_VERSION,
-            **describe_inputs(sample, samples.control),
-            "table": {"chemistry": sample.chemistry.name, "modifications": []},
-            "settings": {"mods": several(mods), "options": _options(sample.inputs)},
+            "format_version": FORMAT_VERSION,
+            **describe_inputs(
+                pooled, sources.control, bins=zlib.crc32(ascii(sorted(by_contig.items())).encode())
+            ),
+            "table": {"chemistry": pooled.chemistry.name, "modifications": []},
+            "settings": settings | {"signal_model": adaptation.describe()},
+            "sample_sheet": sample_sheet and str(Path(sample_sheet).resolve()),
+            "bins": by_contig,
         }
-        genome, adaptation = Genome(sample.reference.lengths), adapt([*filter(None, opened)])
-        run["settings"]["signal_model"] = adaptation.describe()
         with adaptation.applied():
-            engine = NativeEngine(canonical_table(sample.chemistry))
+            engine = NativeEngine(canonical_table(pooled.chemistry))
         engine.prepare()
-        work = EvidenceJob(engine, genome, sample.alignments.regions if sample.regions else ())
-        shards, of_control = _align(work, sample, stage, "Sample"), None
-        run |= account(shards, sample)
+        job = EvidenceJob(engine, genome, pooled.alignments.regions if pooled.regions else ())
+        shards = list[list[list[Shard]]]()
+        for side, members in (("sample", samples), ("control", controls)):
+            title = f"{between[side == 'sample'] if between else side.capitalize()}"
+            shards.append(
+                map_samples(
+                    [job] * len(members), members, WHOLE_READS, stage.folder(side), title=title
+                )
+                if members
+                else []
+            )
+            if members:
+                damaged = {
+                    str(path.resolve()): why for one in members for path, why in one.damaged.items()
+                }
+                facts = {
+                    "replicates": len(members),
+                    "signal_reads": sum(one.signals.count for one in members),
+                    "damaged_files": dict(sorted(damaged.items())),
+                }
+                run = with_reads(run, side, facts, shards[-1], stage, allow_empty)
+        evidence = Evidence(pooled.chemistry, genome, *shards)
+        run = write_results(
+            run, evidence, cache(partial(draw_pool, samples)), stage, pooled.threads
+        )
+    return conclude(run, stage.output, allow_empty)
+
+
+def with_reads(
+    run: Record,
+    side: str,
+    facts: Record,
+    shards: Sequence[Sequence[Shard]],
+    stage: Stage,
+    allow_empty: bool,
+) -> Record:
+    """Record what became of the reads of one side, and refuse a side that has none."""
+    totals = Totals()
+    for shard in (shard for replicate in shards for shard in replicate):
+        totals.update(shard.summary["totals"])
+    own = facts | totals.report(facts["signal_reads"], has_regions=bool(run["regions"]))
+    summary, between = Summary(stage.output, own, "aligned"), run["settings"].get("between")
+    name = between[side == "sample"] if between else "the control" * (side == "control")
+    try:
+        summary.check_not_empty()
+    except ModcallError as error:
         if not allow_empty:
-            Summary(stage.output, run, VERB).check_not_empty()
-        if control:
-            of_control = _align(work, control, stage, "Control")
-            run["control"] = account(of_control, control) | {"signal_reads": control.signals.count}
-            check_control(Summary(stage.output, run["control"], VERB), allow_empty)
-        pool = cache(partial(draw_pool, sample))
-        if sample.regions:
-            write_evidence(stage, genome, shards, of_control, pool())
-        run = finish(run, genome, shards, of_control, pool, stage, sample.threads)
-    summary = Summary(stage.output, run, VERB, describe_results(run, stage.output))
-    if control and not (run["positions"]["tested"] or allow_empty):
+            raise ModcallError(f"in {name}, {error}" if name else str(error)) from None
+    if side == "sample":
+        return run | own
+    log.info("%s: %s", name if between else "Control", summary)
+    return run | {"control": own}
+
+
+def write_results(
+    run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: int
+) -> Record:
+    if run["regions"]:
+        write_evidence(
+            stage.result(File.EVIDENCE), evidence, write_pool(stage.path / "pool", pool())
+        )
+    return finish(run, evidence, pool, stage, threads)
+
+
+def conclude(run: Record, output: Path, allow_empty: bool = False) -> Summary:
+    summary = Summary(output, run, "aligned", describe_results(run, output))
+    if "control" in run and not (run["positions"]["tested"] or allow_empty):
         log.warning(
             "warning: the control has no read where the sample has, so no position was tested; "
             "leave it out to test positions against the table"
@@ -96,17 +178,35 @@ def scan(
     return summary
 
 
-def check_control(control: Summary, allow_empty: bool = False) -> None:
-    try:
-        control.check_not_empty()
-    except ModcallError as error:
-        if not allow_empty:
-            raise ModcallError(f"in the control, {error}") from None
-    log.info("Control: %s", control)
+def read_bins(path: Path, contigs: Collection[str]) -> dict[str, str]:
+    """Each contig's bin, from the first two columns of a table. A header is passed over."""
+    from modcall.columns import read_lines  # It imports polars, which a plain run does without.
 
-
-def _align(work: EvidenceJob, reads: ReadSet, stage: Stage, title: str) -> list[Shard]:
-    return map_reads(work, reads, reads.targets(()), stage.folder(title.lower()), title=title)
+    bins, strays = dict[str, str](), list[str]()
+    for number, line in enumerate(read_lines(path), 1):
+        separator = next((mark for mark in "\t,;" if mark in line), r"\s+")
+        contig, name = (
+            cell.strip(' "\t\r\n\xa0') for cell in [*re.split(separator, line.strip()), ""][:2]
+        )
+        contig = [*contig.split(), ""][0]  # Binners may keep the description from the FASTA file.
+        if contig not in contigs:
+            strays += [contig] * bool(contig and name and not contig.startswith(("#", "@")))
+        elif not name:
+            raise ModcallError(
+                f"{path}, line {number}: {contig} has no bin; give one in the second column"
+            )
+        elif bins.setdefault(contig, name) != name:
+            raise ModcallError(
+                f"{path}, line {number}: {contig} is in two bins, {bins[contig]} and {name}"
+            )
+    if not bins:
+        raise ModcallError(
+            f"no line of {path} starts with a contig of the reference, such as "
+            f"{next(iter(contigs))}; give a contig and its bin on each line"
+        )
+    if strays[1:]:
+        log.warning("warning: the reference lacks some contigs of %s, such as %s", path, strays[-1])
+    return bins
 
 
 def _options(inputs: Inputs) -> list[str]:

@@ -1,171 +1,217 @@
-"""A first look at a bounded share of the positions: the null distribution, and the motifs."""
+"""A first look at bounded samples of the positions: the null distribution, and the motifs.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+The genomes of a community have different motifs, so each bin and each long contig is searched by
+itself. All contigs are then searched together, for motifs that are too rare on any one of them.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import maximum_filter1d
 
 from modcall.chemistry.modifications import Modification
-from modcall.kernels import Indices, Integers
+from modcall.chemistry.motifs import Motif
+from modcall.model.peaks import PositionModel
+from modcall.model.shifts import LEVEL, Calibration, Observed, ShiftTest
+from modcall.pipeline.runner import Packed, map_tasks
 from modcall.pipeline.shards import Shard
-from modcall.reads.read import Read
-from modcall.scanning.differences import Calibration, Moments, calibrate, differences, moments_of
+from modcall.reads.regions import Region
+from modcall.scanning.identity import Identified, identify
 from modcall.scanning.motifs import (
+    LEAST_SCORE,
+    Found,
     find_motifs,
-    likely_bases,
-    modified_fraction,
-    score_motif,
-    shift_against,
+    refined,
+    relative_shift,
+    significance,
 )
-from modcall.scanning.pileup import SEEN, Pileup, Window, pile_up, plan_windows
-from modcall.scanning.pore import Pore
-from modcall.scanning.ranking import Ranking, is_everywhere, rank
-from modcall.scanning.scores import Scorer, squares_of
-from modcall.scanning.tracks import Tracks, moved, thinned, to_motif
+from modcall.scanning.pileup import Evidence, Pileup, Window, spread_over
+from modcall.scanning.pool import Pool
+from modcall.scanning.tracks import Tracks, to_motif, to_pattern
+from modcall.workers import map_all
 
-MOST_POSITIONS = 2_000_000
-_CALIBRATION_POSITIONS = 50_000
-_LEAST_FREE = 0.25  # of the positions must lie away from motifs, to be calibrated on alone
-_GOLDEN = (5**0.5 - 1) / 2
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """All the shards of a run that hold a base."""
-
-    pore: Pore
-    sample: Sequence[Shard]
-    control: Sequence[Shard] | None
-    pool: Callable[[], list[Read]]
-    """Of the sample. It is loaded only if there is a motif."""
-
-    def pile_up(self, window: Window) -> Pileup:
-        return pile_up(window, self.sample, self.control)
+SEARCHED_POSITIONS = 2_000_000
+"""Of each bin or contig. The null is measured on a tenth as many."""
+_LEAST_POSITIONS = 5000
+"""A contig that has fewer covered positions and strands is not searched by itself."""
 
 
-class Survey(NamedTuple):
-    calibration: Calibration
-    scorer: Scorer
-    motifs: list[dict[str, Any]]
-    """As in `run.json`."""
+class Unit(NamedTuple):
+    """Contigs that are searched together: a bin, one contig, or all if the name is empty."""
 
-    def write(self, path: Path) -> Shard:
-        fields = {
-            name: np.asarray(value).tolist() for name, value in vars(self.calibration).items()
-        }
-        return Shard.write(
-            path, {"fields": fields, "scale": self.scorer.scale, "motifs": self.motifs}, {}
-        )
-
-    @classmethod
-    def read(cls, shard: Shard, pore: Pore) -> "Survey":
-        fields: dict[str, Any] = {
-            name: np.array(value, np.float32) if isinstance(value, list) else value
-            for name, value in shard.summary["fields"].items()
-        }
-        scorer = Scorer(pore, fields["is_paired"], shard.summary["scale"])
-        return cls(Calibration(**fields), scorer, shard.summary["motifs"])
+    name: str
+    contigs: Sequence[int]
 
 
-def survey(
-    evidence: Evidence, windows: Sequence[Window], modifications: Sequence[Modification]
-) -> Survey:
-    pore, is_paired, chosen = evidence.pore, evidence.control is not None, _spread_over(windows)
-    moments, covered = _gather(evidence, chosen)
-    seen, control = np.flatnonzero(moments.inverse), None
-    calibration, scorer, tracks = _measure(moments, seen, pore, is_paired)
-    if is_apart := 2 * len(seen) < covered and is_paired:
-        # The control covers other places. It can still say which motifs it has too.
-        tracks, control = (
-            _against_table(evidence, one) for one in (evidence.sample, evidence.control or ())
-        )
-    motifs, is_free = [], np.ones(len(tracks.bases), bool)
-    for motif, sites in _named_motifs(tracks, control, cache(evidence.pool), modifications):
-        motifs.append(motif)
-        is_free[sites[:, None] + pore.offsets] = False
-    if motifs and not is_apart and is_free[seen].mean() > _LEAST_FREE:
-        calibration, scorer, _ = _measure(moments, seen[is_free[seen]], pore, is_paired)
-    return Survey(calibration, scorer, motifs)
+def fit_position_model(evidence: Evidence, motifs: Sequence[Motif]) -> PositionModel:
+    """The null distributions, measured away from the motifs if that leaves enough positions."""
+    windows = _calibration_windows(evidence)
 
+    def is_null(pile: Pileup) -> NDArray[np.bool_]:
+        is_used, is_site = pile.moments.is_seen & pile.is_inside, np.zeros(len(pile.bases), bool)
+        for motif in motifs:
+            is_site |= motif.find(pile.bases)
+        is_free = is_used & ~maximum_filter1d(is_site, evidence.chemistry.k + 1)
+        return is_free if 4 * is_free.sum() > is_used.sum() else is_used
 
-def _named_motifs(
-    tracks: Tracks,
-    control: Tracks | None,
-    pool: Callable[[], list[Read]],
-    modifications: Sequence[Modification],
-) -> Iterator[tuple[dict[str, Any], Indices]]:
-    """Each with its sites. A weak one may be the table's error, so a known table must fit it."""
-    chemistry = tracks.pore.chemistry
-    for pattern, score, is_clear in find_motifs(tracks):
-        if control and shift_against(tracks, control, pattern) > 0.5:
-            continue
-        choices = {to_motif(moved(pattern, at)): at for at in likely_bases(tracks, pattern)}
-        ranking = rank([*choices], pool(), chemistry, modifications)
-        if not (is_clear or ranking.is_known):
-            continue
-        motif = ranking.trials[0].motif
-        pattern = moved(pattern, choices[motif])
-        # If a base is modified wherever it stands, no position is left to compare with, and the
-        # places where the shift is largest pass for a motif.
-        is_whole = len(pattern) <= 2 and score_motif(tracks, {0: pattern[0]}) > 0
-        if is_whole := is_whole and is_everywhere(motif.base, pool(), chemistry, modifications):
-            pattern = {0: pattern[0]}
-            ranking = rank([to_motif(pattern)], pool(), chemistry, modifications)
-        sites = tracks.sites(pattern)
-        yield _describe(tracks, tracks.seen(sites), score, ranking), sites
-        if is_whole:
-            return
-
-
-def _spread_over(windows: Sequence[Window]) -> list[Window]:
-    order = np.argsort(np.arange(len(windows)) * _GOLDEN % 1)
-    totals = np.cumsum([windows[n].positions for n in order])
-    return [windows[n] for n in np.sort(order[: totals.searchsorted(MOST_POSITIONS) + 1])]
-
-
-def _gather(evidence: Evidence, windows: Sequence[Window]) -> tuple[Moments, int]:
-    """Their moments end to end, and the number of positions at which the sample has a signal."""
-    parts, covered = [], 0
+    calibration = _calibrate(evidence, windows, is_null)
+    model = PositionModel(calibration, ShiftTest(evidence.footprint, bool(evidence.controls)))
+    parts = []
     for pile in map(evidence.pile_up, windows):
-        parts.append(moments_of(pile))
-        parts[-1].inverse[~pile.is_inside] = 0
-        covered += int(np.count_nonzero(pile.sample.sums[:, SEEN] * pile.is_inside))
-    columns = zip(*parts or [moments_of(evidence.pile_up(Window.at(0)))], strict=True)
-    return Moments._make(np.concatenate(column, axis=-1) for column in columns), covered
+        moments = pile.moments
+        found = calibration.differences(moments)
+        splits = model.splits(moments, found, pile.gather)
+        parts.append(
+            (
+                model.statistics(found),
+                model.shift.freedoms(moments),
+                splits,
+                moments.depth,
+                is_null(pile),
+            )
+        )
+    return model.with_nulls(*map(np.hstack, zip(*parts, strict=True)))
 
 
-def _measure(
-    moments: Moments, entries: Integers, pore: Pore, is_paired: bool
-) -> tuple[Calibration, Scorer, Tracks]:
-    """The null distribution is that of the given entries."""
-    some = entries[:: len(entries) // _CALIBRATION_POSITIONS + 1]
-    calibration = calibrate(moments, some, pore, is_paired)
-    found, scorer = differences(moments, calibration, pore), Scorer(pore, is_paired)
-    scorer = scorer.calibrated(scorer.statistic(squares_of(found))[some])
-    tracks = Tracks.of(pore, moments.bases, found, calibration)
-    return calibration, scorer, tracks.without(np.zeros(0, np.int32))
+def _calibration_windows(evidence: Evidence) -> list[Window]:
+    windows = spread_over(evidence.windows(), SEARCHED_POSITIONS // 10)
+    return windows[:: len(windows) // 8 + 1] or [Window.at(0)]
 
 
-def _against_table(evidence: Evidence, shards: Sequence[Shard]) -> Tracks:
-    alone = replace(evidence, sample=shards, control=None)
-    moments, _ = _gather(alone, _spread_over(plan_windows(shards)))
-    return _measure(moments, np.flatnonzero(moments.inverse), evidence.pore, False)[2]
+def _calibrate(
+    evidence: Evidence,
+    windows: Sequence[Window],
+    is_null: Callable[[Pileup], NDArray[np.bool_]] = lambda pile: (
+        pile.moments.is_seen & pile.is_inside
+    ),
+) -> Calibration:
+    parts = []
+    for pile in map(evidence.pile_up, windows):
+        entries = np.flatnonzero(is_null(pile))
+        parts.append(Observed.at(pile.moments, entries[:: len(entries) // 15_000 + 1]))
+    return Calibration.fit(Observed.join(parts))
 
 
-def _describe(tracks: Tracks, sites: Indices, score: float, ranking: Ranking) -> dict[str, Any]:
-    best = ranking.trials[0]
-    fractions = best.fraction if ranking.is_known else modified_fraction(tracks, thinned(sites))
-    return {
-        "motif": str(best.motif),
-        "sites": len(sites),
-        **dict(zip(("fraction", "low", "high"), np.round(fractions, 2).tolist(), strict=True)),
-        "score": round(score, 1),
-        "other_bases": [*map(str, ranking.other_bases)],
-        "modifications": ranking.plausible,
-        "ranking": {trial.name: round(trial.gain, 2) for trial in ranking.trials},
-        "read_sites": best.read_sites,
-        "profile": tracks.profile(thinned(sites)).means.T.astype(float).round(2).tolist(),
-    }
+class MotifSearch:
+    def __init__(
+        self,
+        evidence: Evidence,
+        pool: Pool,
+        bins: Mapping[str, str],
+        priors: dict[Modification, float],
+    ) -> None:
+        self._priors, self._units = priors, _units(evidence, bins)
+        self.evidence, self._pool, self._control = evidence, pool, None
+        piles = map(evidence.pile_up, _calibration_windows(evidence))
+        shared, covered = np.sum(
+            [[p.moments.is_seen.sum(), (p.moments.sample.seen > 0).sum()] for p in piles], 0
+        )
+        if 2 * shared < covered:
+            # The control covers other places, but it can still say which motifs it has too.
+            self.evidence, control = (
+                evidence.alone(evidence.samples),
+                evidence.alone(evidence.controls),
+            )
+            windows = spread_over(control.windows(), SEARCHED_POSITIONS)
+            self._control = Tracks.of(
+                control, windows, _calibrate(control, _calibration_windows(control))
+            )
+        self._calibration = _calibrate(self.evidence, _calibration_windows(self.evidence))
+        self._tracks = lru_cache(1)(self._load)
+
+    def run(self, named: Sequence[Motif], folder: Path, threads: int) -> list[Identified]:
+        """The motifs of all units, the best first. Each is identified where it scores highest."""
+
+        def search(number: int, known: Sequence[Found] = ()) -> Packed:
+            tracks = self._tracks(number)
+            asked = [to_pattern(motif) for motif in named]
+            found = [Found(one, significance(tracks, one), True, "named") for one in asked]
+            if known:
+                tracks = tracks.without(
+                    np.concatenate([tracks.sites(one.pattern) for one in known])
+                )
+            found += find_motifs(
+                tracks, LEAST_SCORE + (np.log10(len(self._units)) if number else 0)
+            )
+            return {"found": [[[*one.pattern.items()], *one[1:]] for one in found]}, {}
+
+        def read(number: int, shard: Shard) -> list[tuple[int, Found]]:
+            return [(number, Found(dict(one[0]), *one[1:])) for one in shard.summary["found"]]
+
+        numbers = range(1, len(self._units))
+        shards = map_tasks(search, numbers, folder, threads, "Seeking motifs") if numbers else []
+        pairs = [pair for one in zip(numbers, shards, strict=True) for pair in read(*one)]
+        if len(self._units) > 1:
+            pairs = [self._widened(*pair) for pair in pairs]
+        known = [one for _, one in pairs if one.origin != "named"]
+        pairs += read(
+            0, Shard.find(folder / "all") or Shard.write(folder / "all", *search(0, known))
+        )
+
+        best = dict[str, tuple[int, Found]]()
+        for number, one in sorted(pairs, key=lambda pair: -pair[1].score):
+            motif = to_motif(one.pattern)
+            best.setdefault(str(motif) if one.origin == "named" else motif.pattern, (number, one))
+        tasks = sorted(best.values(), key=lambda pair: pair[0])
+        if tasks:
+            self._pool()  # once, for all workers
+        identified = map_all(
+            lambda task: self.identify(*task), tasks, threads, "Identifying motifs"
+        )
+        distinct = dict[str, Identified]()
+        for known_one in sorted(
+            filter(None, identified),
+            key=lambda m: (m.record["origin"] != "named", -m.record["score"]),
+        ):
+            distinct.setdefault(known_one.record["motif"], known_one)
+        return [*distinct.values()]
+
+    def identify(self, number: int, found: Found) -> Identified | None:
+        tracks = self._tracks(number)
+        is_shared = self._control and relative_shift(tracks, self._control, found.pattern) > 0.5
+        if is_shared and found.origin != "named":
+            return None
+        noise = float(self._calibration.read_variances[LEVEL])
+        motif = identify(found, tracks, self.evidence, self._windows(number), self._priors, noise)
+        if not motif:
+            return None
+        unit = self._units[number]
+        motif.record["found_in"] = unit.name
+        contigs = {self.evidence.genome.contigs[contig] for contig in unit.contigs}
+        return motif.remeasured([read for read in self._pool() if read.contig in contigs])
+
+    def _widened(self, number: int, found: Found) -> tuple[int, Found]:
+        """A motif that other contigs have too is spelled more exactly from all of them together."""
+        whole = None if found.origin == "named" else refined(self._tracks(0), found)
+        return (0, whole) if whole and whole.score > found.score else (number, found)
+
+    def contigs_of(self, name: str) -> Sequence[int]:
+        return next(unit.contigs for unit in self._units if unit.name == name)
+
+    def _windows(self, number: int) -> list[Window]:
+        genome, unit = self.evidence.genome, self._units[number]
+        names = [genome.contigs[contig] for contig in unit.contigs] if number else []
+        spans = genome.spans(Region(name, 0, genome.lengths[name]) for name in names)
+        return spread_over(self.evidence.windows(spans if number else None), SEARCHED_POSITIONS)
+
+    def _load(self, number: int) -> Tracks:
+        return Tracks.of(self.evidence, self._windows(number), self._calibration)
+
+
+def _units(evidence: Evidence, bins: Mapping[str, str]) -> list[Unit]:
+    """All covered contigs together, and then each bin and each long contig that is in none."""
+    positions, members = evidence.contig_positions, dict[tuple[bool, str], list[int]]()
+    covered = np.flatnonzero(positions).tolist()
+    for number in covered:
+        contig = evidence.genome.contigs[number]
+        members.setdefault((contig in bins, bins.get(contig, contig)), []).append(number)
+    parts = [
+        Unit(name, own)
+        for (_, name), own in members.items()
+        if positions[own].sum() >= _LEAST_POSITIONS
+    ]
+    return [Unit("", covered), *(unit for unit in parts if len(unit.contigs) < len(covered))]
