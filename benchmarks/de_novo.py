@@ -20,15 +20,22 @@ from modified_tables import DNA, RNA, all_measured
 from scipy.optimize import least_squares
 
 from modcall.chemistry.pores import get_chemistry
-from modcall.predict.de_novo import Settings, predict_effect
-from modcall.predict.effects import EFFECTS_FILE, Effect, Reference, effect_shifts, is_same_pore
-from modcall.predict.forecast import DETECTABLE, separations
+from modcall.predict.de_novo import RegressionSettings, predict_effect
+from modcall.predict.detectability import DETECTABLE, separations
+from modcall.predict.effects import (
+    EFFECTS_FILE,
+    Effect,
+    MeasuredEffect,
+    effect_shifts,
+    is_same_pore,
+)
 from modcall.predict.prior import effect_table
 from modcall.predict.shifts import shifts_at
 from modcall.tables.bundled import canonical_table
 
 CANDIDATES = [
-    Settings(*pair) for pair in product((0, 0.5, 1), ((), ("log_p",), ("size",), ("log_p", "size")))
+    RegressionSettings(*pair)
+    for pair in product((0, 0.5, 1), ((), ("log_p",), ("size",), ("log_p", "size")))
 ]
 PORES = (DNA, get_chemistry("r10.4.1"), RNA)
 """The chemistry whose tables give the effects for each pore."""
@@ -70,7 +77,7 @@ def fit_reference(sources):
     residual = np.sqrt(np.average(errors(blend, offsets) ** 2 / bases, weights=weights))
     effect = Effect(blend - blend.mean(), offsets, chemistry)
     names = tuple(rows.source for rows in sources)
-    return Reference(sources[0].modification, effect, float(residual), names)
+    return MeasuredEffect(sources[0].modification, effect, float(residual), names)
 
 
 def write(known):

@@ -18,9 +18,8 @@ from modcall.chemistry.motifs import parse_motif
 from modcall.chemistry.pores import Chemistry, get_chemistry
 from modcall.evaluation.experiments.sources import read_modified, read_xna
 from modcall.predict.shifts import shifts_at
-from modcall.predict.sources import measured_shifts
 from modcall.tables.bundled import bundled_measurements, canonical_table, noisy_measurements
-from modcall.tables.measurements import is_modified
+from modcall.tables.measurements import is_modified, measured_shifts
 from modcall.tables.reading import read_measurements
 from modcall.tables.table import kmer_index
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from modcall.chemistry.graphs import Graphs, alphabet, kmer_graphs, most_atoms
 from modcall.chemistry.pores import get_chemistry
-from modcall.predict.gcn.architecture import POOL, Architecture
 from modcall.predict.gcn.backend import keras, tf
-from modcall.predict.gcn.network import DROPOUT, Network
+from modcall.predict.gcn.network import DROPOUT, GraphNetwork, wire
 from modcall.predict.gcn.training import BATCH, VALIDATION_FRACTION, epoch_runner
-from modcall.predict.gcn.wiring import wire
+from modcall.predict.gcn.weights import POOL, Architecture
 from modcall.tables.bundled import bundled_measurements
 
 ROUNDS = 3
@@ -61,7 +60,7 @@ def main() -> None:
     graphs = kmer_graphs(source.kmers, residues, atoms)
 
     dense, matrices = dense_network(architecture, graphs), dense_inputs(graphs)
-    network = Network(architecture, atoms, rng)
+    network = GraphNetwork(architecture, atoms, rng)
     assert network.count_params() == dense.count_params()
     run_epoch = epoch_runner(network, wire(graphs, architecture), source.level)
     epochs = {

@@ -13,8 +13,7 @@ from real_data import real_data
 
 import modcall
 from modcall.predict import Evidence, predict_table, refine_table
-from modcall.predict.detectability import detectability
-from modcall.predict.forecast import LEARNED_WITHIN, forecast
+from modcall.predict.detectability import LEARNED_WITHIN, detectability, forecast
 from modcall.predict.shifts import shifts_at
 from modcall.tables.bundled import bundled_measurements
 from modcall.tables.measurements import is_modified

@@ -17,10 +17,10 @@ from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import CANONICAL_SMILES
 from modcall.chemistry.pores import get_chemistry
 from modcall.evaluation.experiments.sources import XNA_CHEMISTRY, read_xna
+from modcall.predict.descriptors import coordinates, kernel
 from modcall.predict.kernel import window_levels
-from modcall.predict.similarity import coordinates, kernel
-from modcall.predict.sources import measured_shifts
 from modcall.tables.bundled import canonical_table
+from modcall.tables.measurements import measured_shifts
 
 XNA_ERROR_PA = 1.0
 

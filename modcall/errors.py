@@ -1,17 +1,17 @@
-"""The errors that a user can cause and cure. Any other exception is a bug."""
+"""The errors that a user can cause and correct. Any other exception is a bug in modcall."""
 
 
 class ModcallError(Exception):
-    """Bad data. The message names the file, the cause and, where there is one, the cure."""
+    """The data cannot be used. The message names the file, the cause and, if known, what to do."""
 
     exit_status = 1
 
 
 class UsageError(ModcallError):
-    """Options that are missing, unknown or at odds with each other."""
+    """An option is missing, is unknown, or contradicts another."""
 
     exit_status = 2
 
 
 class ReadSkipped(Exception):
-    """One read cannot be called. The message is a short fixed phrase: reads are counted by it."""
+    """One read cannot be used. The message is a short fixed phrase, by which reads are counted."""

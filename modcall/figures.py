@@ -1,4 +1,4 @@
-"""Naming and saving figures."""
+"""Checking the name of a figure's file, and saving the figure whole or not at all."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing results whole or not at all."""
+"""Finding and opening input files, and writing results so that they appear whole or not at all."""
 
 import os
 import tempfile
@@ -14,9 +14,11 @@ from xopen import xopen
 
 from modcall.errors import ModcallError, UsageError
 
+_STDERR = 2
+
 
 def cause_of(error: Exception) -> str:
-    """The system's words for a failure, without its number and the file's name."""
+    """The operating system's description of a failure, without the error number or file name."""
     return getattr(error, "strerror", None) or str(error)
 
 
@@ -35,12 +37,15 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def compress(data: bytes) -> bytes:
-    """A gzip member. Members join end to end."""
+    """Compress to one gzip member. Members written one after another form a valid gzip file."""
     return igzip.compress(data, compresslevel=1, mtime=0)
 
 
 def kept(path: Path, write: Callable[[Path], object], *, anew: bool = False) -> Path:
-    """A checkpoint, which appears whole or not at all. One that an earlier run left is used."""
+    """Return the path of a checkpoint, calling `write` to make it unless an earlier run has.
+
+    The file appears whole or not at all. With `anew` it is written again even if it exists.
+    """
     if anew or not path.exists():
         unfinished = path.with_name(f"{path.name}.new")
         write(unfinished)
@@ -50,7 +55,7 @@ def kept(path: Path, write: Callable[[Path], object], *, anew: bool = False) -> 
 
 @contextmanager
 def writing(folder: Path, what: str) -> Iterator[None]:
-    """Blame a failure to write on the folder that it happened in."""
+    """Turn a failure to write `what` inside the block into an error that names the folder."""
     try:
         yield
     except OSError as error:
@@ -91,7 +96,11 @@ def find_files(paths: Iterable[Path], endings: tuple[str, ...]) -> Iterator[Path
 
 
 def walk(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
-    """Follow links, but not in circles; pass over hidden files, such as macOS's `._x.fast5`."""
+    """Every file below a folder, in a fixed order.
+
+    Links are followed, but no folder is visited twice. Hidden files, such as the `._x.fast5` that
+    macOS makes, are left out.
+    """
     visited = set() if visited is None else visited
     if folder.resolve() in visited:
         return
@@ -112,9 +121,9 @@ def walk(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
 
 
 def write_whole(file: IO[bytes], data: bytes) -> None:
-    """Write to an unbuffered file in one step, or raise."""
+    """Write all the data to an unbuffered file in one system call, or raise `OSError`."""
     if file.write(data) < len(data):
-        file.write(b"\0")  # raises the cause
+        file.write(b"\0")  # A second write fails with the real cause, such as a full disk.
         raise OSError("a write was cut short")
 
 
@@ -148,7 +157,10 @@ def check_output(path: Path, *, force: bool = False, inputs: Iterable[Path | Non
 
 @contextmanager
 def staging_folder(home: Path, description: object) -> Iterator[Path]:
-    """Yield a hidden folder in `home` for unfinished results; a failure names `description`."""
+    """Yield a hidden temporary folder in `home`, for results that are not finished yet.
+
+    If writing fails, the error says that `description` cannot be written.
+    """
     try:
         home.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(
@@ -173,3 +185,16 @@ def open_output(path: Path) -> Iterator[BinaryIO]:
     """Open a result that appears whole or not at all, compressed if its name says so."""
     with atomic_output(path) as partial, xopen(partial, "wb", threads=0) as file:
         yield file
+
+
+@contextmanager
+def silent_stderr() -> Iterator[None]:
+    """Discard what is written to standard error inside the block, also by compiled libraries."""
+    saved = os.dup(_STDERR)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
+        yield
+    finally:
+        os.dup2(saved, _STDERR)
+        os.close(saved)

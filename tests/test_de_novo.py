@@ -7,13 +7,12 @@ import pytest
 from modcall.chemistry.modifications import get_modification
 from modcall.chemistry.pores import CHEMISTRIES
 from modcall.predict import Evidence, fit_table, predict_table, prior, refine_table
-from modcall.predict.de_novo import Settings, predict_effect
-from modcall.predict.detectability import detectability, lone_sites
-from modcall.predict.effects import Effect, references
-from modcall.predict.forecast import LEARNED_WITHIN, forecast
+from modcall.predict.de_novo import RegressionSettings, predict_effect
+from modcall.predict.detectability import LEARNED_WITHIN, detectability, forecast, lone_sites
+from modcall.predict.effects import Effect, measured_effects
 from modcall.predict.shifts import shifts_at
-from modcall.predict.sources import measured_shifts
 from modcall.tables.bundled import bundled_measurements, noisy_measurements
+from modcall.tables.measurements import measured_shifts
 from modcall.tables.reading import read_measurements
 from modcall.tables.table import all_kmers, kmer_index
 
@@ -43,8 +42,8 @@ def test_de_novo_owes_nothing_to_the_bundled_effect(chemistry, mod, monkeypatch)
     assert rms(lone_shifts(**request) - blind) > 0.5
     pore = CHEMISTRIES[chemistry]
     smiles = get_modification(mod, pore.molecule).smiles
-    others = [one for one in references(pore) if one.modification.smiles != smiles]
-    monkeypatch.setattr(prior, "references", lambda _: others)
+    others = [one for one in measured_effects(pore) if one.modification.smiles != smiles]
+    monkeypatch.setattr(prior, "measured_effects", lambda _: others)
     np.testing.assert_array_equal(lone_shifts(**request, de_novo=True), blind)
 
 
@@ -81,11 +80,13 @@ def test_an_effect_carries_to_the_next_chemistry_of_its_pore():
 
 
 def test_the_prediction_is_near_zero_when_effects_owe_nothing_to_structure():
-    rng, known = np.random.default_rng(0), references(R94)
+    rng, known = np.random.default_rng(0), measured_effects(R94)
     noise = [
         replace(one, effect=Effect(one.effect.blend, rng.normal(0, 1, 6), R94)) for one in known
     ]
-    effect = predict_effect(get_modification("8-oxoG", "dna"), R94, noise, Settings(0, ()))
+    effect = predict_effect(
+        get_modification("8-oxoG", "dna"), R94, noise, RegressionSettings(0, ())
+    )
     assert rms(effect.offsets) < 0.3
 
 
@@ -118,9 +119,9 @@ def test_uncertainty_is_not_taken_for_a_shift():
     view = detectability(table, 0)
     known = forecast(scaled(table, 2.2 / view.separation, 0.05), 0)
     unknown = forecast(scaled(table, 0, 2.2 / view.separation_uncertainty), 0)
-    assert (known.chance, known.sites) == (1, 0)
-    assert 0.4 < unknown.chance < 0.7 and unknown.sites > 100
-    assert forecast(scaled(table, 0.1, 0.1), 0).chance == 0
+    assert (known.probability, known.sites) == (1, 0)
+    assert 0.4 < unknown.probability < 0.7 and unknown.sites > 100
+    assert forecast(scaled(table, 0.1, 0.1), 0).probability == 0
 
 
 def test_the_forecast_sites_suffice_for_simulated_shifts():

@@ -64,7 +64,7 @@ def test_metrics_match_a_count_by_hand(score):
 def test_the_text_shows_the_matrix_and_the_share_called(run):
     out = run("--details").out
     assert out.splitlines()[3].split() == ["modified", "2", "1", "0"]
-    assert "share called              0.857" in out
+    assert "fraction called           0.857" in out
     assert "0.99" in out and "0.9 to 1.0" in out
 
 

@@ -16,8 +16,8 @@ from modcall import ModcallError, columns, evaluate
 from modcall.chemistry.pores import get_chemistry
 from modcall.formats.calls import read_calls
 from modcall.predict.model import predict_table
-from modcall.tables.arrays import digest
 from modcall.tables.reading import read_table
+from modcall.tables.storage import digest
 from modcall.tables.table import Effects
 from modcall.tables.writing import write_table
 

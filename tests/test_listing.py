@@ -9,7 +9,7 @@ import pytest
 from synthetic import Sample, random_sequence
 
 from modcall.errors import ModcallError
-from modcall.reads import alignments, bgzf, listing, pool, rows
+from modcall.reads import alignments, listing, pool, raw_bam, rows
 from modcall.reads.alignments import Alignments
 from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.inputs import Inputs
@@ -23,7 +23,7 @@ CONTIGS = {"b": random_sequence(90_000), "a": random_sequence(60_000, 1), "empty
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(bgzf, "SPAN_BYTES", 30_000)
+    monkeypatch.setattr(raw_bam, "SPAN_BYTES", 30_000)
     monkeypatch.setattr(rows, "_ROWS_PER_SAMPLE", 4)
     monkeypatch.setattr(rows, "_SAMPLES_PER_TASK", 200)
     monkeypatch.setattr(listing, "_FAR_ROWS", 20)

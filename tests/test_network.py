@@ -14,14 +14,14 @@ from modcall.chemistry.modifications import get_modification
 from modcall.chemistry.pores import get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.predict.gcn import fit_network_table
-from modcall.predict.gcn.architecture import Architecture
-from modcall.predict.gcn.examples import pool
-from modcall.predict.gcn.weights import read_weights, write_weights
-from modcall.predict.gcn.wiring import wire
+from modcall.predict.gcn.table import pool
+from modcall.predict.gcn.weights import Architecture, read_weights, write_weights
 from modcall.tables.bundled import bundled_measurements
 from modcall.tables.table import all_kmers
 
 pytest.importorskip("tensorflow")
+
+from modcall.predict.gcn.network import wire  # noqa: E402
 
 RNA = get_chemistry("rna002")
 M6A = get_modification("m6A", "rna")

@@ -9,7 +9,7 @@ from modcall import columns
 from modcall.chemistry.bases import decode
 from modcall.formats import sorting
 from modcall.selection import sites as site_selection
-from modcall.selection.coverage import SiteKmers, cover
+from modcall.selection.reads import SiteKmers, cover
 
 LENGTH = 60_000
 GENOME = decode(np.random.default_rng(0).integers(0, 4, LENGTH).astype(np.uint8))

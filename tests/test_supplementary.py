@@ -14,8 +14,8 @@ from modcall.formats.calls import read_calls
 from modcall.pipeline.outcomes import Outcome
 from modcall.reads import reasons
 from modcall.reads.inputs import Inputs
-from modcall.reads.parts import MinMapq, Part, linked_parts, own_bases
 from modcall.reads.readset import ReadSet
+from modcall.reads.supplementary import MinMapq, Part, linked_parts, own_bases
 
 
 def add_parts(sample, name, length, parts, *, clip="S", has_links=True):

@@ -9,9 +9,9 @@ from modcall.chemistry.modifications import get_modification
 from modcall.chemistry.pores import CHEMISTRIES, get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.tables.bundled import bundled_measurements, canonical_table
-from modcall.tables.header import checksum
 from modcall.tables.measurements import is_modified
 from modcall.tables.reading import read_measurements, read_table, stored_table
+from modcall.tables.storage import checksum
 from modcall.tables.table import Shifts, all_kmers
 from modcall.tables.writing import write_table
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 import modcall
-from modcall.simulation.effect_size import with_effect
+from modcall.simulation.deviations import with_effect
 from modcall.tables.table import EFFECT_REACH, Effects, all_kmers
 
 _ROUGHNESS = 0.75

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from modcall.calling.tables import Tables
-from modcall.tables.arrays import digest
+from modcall.tables.storage import digest
 from modcall.tables.table import KmerTable
 
 _CONTEXTS_DRAWN = 500

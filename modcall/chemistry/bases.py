@@ -18,7 +18,7 @@ _COMPLEMENT[:4] = [3, 2, 1, 0]
 
 
 def encode(sequence: str) -> Codes:
-    """Codes of a sequence in either case, with U read as T."""
+    """The codes of a sequence in upper or lower case. U is read as T."""
     return _CODE_OF_BYTE.take(np.frombuffer(sequence.encode("ascii", "replace"), np.uint8))
 
 

@@ -1,4 +1,4 @@
-"""Which pore chemistry a run used, from what the sequencer recorded."""
+"""Working out which pore chemistry a run used, from the metadata that the sequencer recorded."""
 
 import logging
 import re
@@ -29,11 +29,12 @@ METADATA_KEYS = (
     "basecall_config_filename",
     _SPEED,
 )
-"""What bears on the chemistry. Runs from 2016 name their flow cell only in the script."""
+"""The metadata fields that can reveal the chemistry. Runs from 2016 name their flow cell only in
+the name of the protocol script."""
 
 _SIGNS_OF_RNA = ("SQK-RNA", "SQK-DRB", "004RA", "RNA_R9", "RNA004")
 _CDNA_KITS = ("SQK-DCS", "SQK-PCS", "SQK-PCB")
-"""Their runs may give `rna` as the type of experiment, but the pore reads DNA."""
+"""Runs with these kits may give `rna` as the type of experiment, but the pore reads DNA."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ class RunInfo:
 
 
 def detect_chemistry(run: RunInfo) -> Chemistry | str | None:
-    """The chemistry of a run, the name of one that has no table, or None if nothing tells.
+    """The chemistry of a run: its name if modcall has no table for it, or None if it is unknown.
 
-    A DNA kit alone says nothing, since one kit ran on several pores. The newest match wins, since
-    early runs of a chemistry bear the codes of the one before.
+    A DNA kit alone does not decide, because one kit was used on several pores. If several
+    chemistries match, the newest is chosen, because early runs of a chemistry carry the product
+    codes of its predecessor.
     """
     if not run.is_rna:
         for pore, words in UNSUPPORTED_DNA_PORES.items():
@@ -82,15 +84,16 @@ def detect_chemistry(run: RunInfo) -> Chemistry | str | None:
 
 
 def choose_chemistry(runs: Mapping[RunInfo, Path], requested: str | None) -> Chemistry:
-    """The one chemistry of all runs, each given with one of its files.
+    """The chemistry that all runs have in common. `runs` maps each run to one of its files.
 
-    `requested` overrules the metadata, with a warning. Reads that do not fit it then fail.
+    A `requested` chemistry overrules the metadata, with a warning. Reads that do not fit it then
+    fail to align.
     """
     found = {detect_chemistry(run): path for run, path in runs.items()}
     known = {chemistry: path for chemistry, path in found.items() if chemistry}
     if len(known) > 1:
         examples = "".join(f"\n  {_name(chemistry)}: {path}" for chemistry, path in known.items())
-        raise ModcallError(f"the reads are of several chemistries; call each apart{examples}")
+        raise ModcallError(f"the reads are of several chemistries; run each on its own{examples}")
     asked = get_chemistry(requested) if requested else None
     for chemistry, path in known.items():
         if isinstance(chemistry, Chemistry) and asked in (None, chemistry):
@@ -105,7 +108,10 @@ def choose_chemistry(runs: Mapping[RunInfo, Path], requested: str | None) -> Che
 
 
 def report_mismatch(finding: str, asked: Chemistry | None) -> None:
-    """The reads seem to be of another chemistry than was asked for, or of one without a table."""
+    """Report that the reads seem to be of an unsupported chemistry, or not of the one asked for.
+
+    This is a warning if the user gave `--chemistry`, and otherwise an error.
+    """
     if asked is None:
         raise ModcallError(
             f"{finding}, which modcall has no table for; it supports {', '.join(CHEMISTRIES)}. "

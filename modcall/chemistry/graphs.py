@@ -21,7 +21,7 @@ ELEMENTS = ("C", "N", "O", "P")
 FEATURES = (*ELEMENTS, "degree", "implicit valence", "hydrogens", "aromatic")
 NO_ATOM = -1
 
-# Each walks a base's rings in the direction that Table 1 does.
+# Each SMARTS pattern goes round a base's rings in the same direction as the paper's Table 1.
 _RING_WALKS = {
     "A": "*2~*~*~*3~*~*~*~*~*~2~3",
     "G": "*2~*~*~*3~*~2~*~*~*~*~3",
@@ -35,12 +35,13 @@ LETTERS: dict[Molecule, str] = {"dna": BASES, "rna": "ACGU"}
 
 @dataclass(frozen=True)
 class Residue:
-    """A link of the chain. Atom 0 is the oxygen that joins it to the nucleotide before."""
+    """One nucleotide of a chain. Atom 0 is the oxygen that joins it to the nucleotide before."""
 
     structure: Chem.Mol
     tail: int
-    """The 3' carbon, which joins it to the next."""
+    """The number of the 3' carbon, which joins it to the next nucleotide."""
     base: range
+    """The numbers of the atoms of its base."""
 
     def __len__(self) -> int:
         return self.structure.GetNumAtoms()
@@ -52,11 +53,11 @@ class Graphs:
 
     features: NDArray[np.uint8]
     neighbours: NDArray[np.int16]
-    """The atoms that each atom is bonded to, then `NO_ATOM`."""
+    """The atoms that each atom is bonded to, padded with `NO_ATOM`."""
     positions: NDArray[np.int16]
     """The nucleotide that each atom is in; k for the closing hydroxyl and the padding."""
     offsets: NDArray[np.int16]
-    """Each atom's number within its position."""
+    """Each atom's number within its nucleotide."""
 
     def adjacency(self) -> NDArray[np.bool_]:
         """The paper's matrices A, of shape (k-mers, atoms, atoms)."""
@@ -64,7 +65,7 @@ class Graphs:
 
 
 def alphabet(molecule: Molecule, modifications: Sequence[Modification] = ()) -> list[Residue]:
-    """The nucleotide of each code."""
+    """A table's nucleotides in the order of their codes: A, C, G, T, then the modifications."""
     return [
         *map(_residue, CANONICAL_SMILES[molecule], BASES),
         *(_residue(m.smiles, m.parent) for m in modifications),
@@ -72,7 +73,7 @@ def alphabet(molecule: Molecule, modifications: Sequence[Modification] = ()) -> 
 
 
 def most_atoms(nucleotides: Sequence[Residue], k: int) -> int:
-    """The size of the largest k-mer: 133 for canonical DNA 6-mers, 116 for RNA 5-mers."""
+    """The atom count of the largest k-mer: 133 for unmodified DNA 6-mers, 116 for RNA 5-mers."""
     return k * max(map(len, nucleotides)) + 1
 
 
@@ -179,7 +180,7 @@ def _find_skeleton(structure: Chem.Mol, parent: str) -> tuple[int, ...]:
 
 
 def _describe(molecule: Chem.Mol, match: Sequence[int]) -> set[tuple[int, str, object]]:
-    """Facts about each matched atom; two matches are alike if they share many."""
+    """Each matched atom's element, hydrogens and side groups, for comparing two matches."""
     atoms = [molecule.GetAtomWithIdx(index) for index in match]
     return {
         (position, *fact)

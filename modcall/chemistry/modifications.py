@@ -1,4 +1,7 @@
-"""The registry of modifications. Only a structure that a user types needs RDKit."""
+"""The built-in modifications, and the parsing of `--mod`.
+
+RDKit is imported only for a structure that the user gives as SMILES.
+"""
 
 import re
 import zlib
@@ -12,21 +15,22 @@ from modcall.errors import UsageError
 
 DEFAULT_MODIFICATION = "5mC"
 MAX_MODIFICATIONS = 6
-"""In one table: ten letters make a million 6-mers."""
+"""The most that one table can hold. With the four bases, six make a million 6-mers."""
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,31}")
 _FIRST_PRIVATE_CODE = 10**9
-"""Far above any ChEBI number. Twice this still fits a signed 32-bit integer."""
+"""Codes that modcall makes up lie between this and twice this: far above any ChEBI number, but
+still within a signed 32-bit integer."""
 
 
 class SamCode(NamedTuple):
-    """A modified base of the SAMtags specification, where its letter and number are synonyms."""
+    """A modified base of the SAMtags specification. Its letter and ChEBI number mean the same."""
 
     name: str
     letter: str | None
     chebi: str
     base: str
-    """Its SMILES, spelled as `parse_nucleotide` does."""
+    """The SMILES of the base, spelled as `parse_nucleotide` spells it."""
 
 
 SAM_CODES = (
@@ -54,14 +58,15 @@ class Modification:
     parent: str
     """The base that it stands in for: A, C, G or T (also in RNA)."""
     smiles: str
-    """One spelling per structure. It starts at the phosphate and ends at C3', so strings chain."""
+    """The nucleotide's structure, in the one spelling that `parse_nucleotide` gives it. It starts
+    at the phosphate and ends at C3', so that joining such strings gives the SMILES of a strand."""
     code: str | None = None
     """Its SAM code: a letter or a ChEBI number."""
     motif: str | None = None
-    """Where it is usually found, as `--motif` spells it."""
+    """The motif in which it is usually found, written as for `--motif`."""
 
     def __post_init__(self) -> None:
-        # Here rather than at parsing, so that a table stored without the code gains it too.
+        # The code is looked up here, so that a table that was stored without one gains it too.
         if self.code is None:
             object.__setattr__(self, "code", _CODE_OF_SMILES.get(self.smiles))
 
@@ -112,7 +117,7 @@ CANONICAL_SMILES: dict[Molecule, tuple[str, ...]] = {
     "dna": tuple(_nucleotide(base, "dna") for base in (_ADENINE, _CYTOSINE, _GUANINE, _THYMINE)),
     "rna": tuple(_nucleotide(base, "rna") for base in (_ADENINE, _CYTOSINE, _GUANINE, _URACIL)),
 }
-"""The nucleotides of codes 0 to 3."""
+"""The unmodified nucleotides A, C, G and T (or U), in the order of their codes."""
 
 MODIFICATIONS = (
     _built_in("5mC", "dna", "C", "N2C(=O)N=C(N)C(C)=C2", "m", "CG"),
@@ -145,8 +150,8 @@ MODIFICATIONS = (
     _ribose_methylated("Gm", "G", "n2cnc3c(=O)[nH]c(N)nc32", "19229"),
     _ribose_methylated("Um", "T", "n2ccc(=O)[nH]c2=O", "19227"),
 )
-"""For each base, the commonest comes first. Spell a new entry as `parse_nucleotide` does, so that
-the tables which users made from its SMILES still match it."""
+"""The built-in modifications. Among those of one base, the commonest comes first. Spell a new entry
+as `parse_nucleotide` does, so that it matches the tables that users have made from its SMILES."""
 _CODE_OF_SMILES |= {known.smiles: known.code for known in MODIFICATIONS if known.code}
 
 _SYNONYMS = (

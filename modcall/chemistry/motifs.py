@@ -46,7 +46,10 @@ class Motif:
 
 
 def parse_motif(text: str, parents: Collection[str] = BASES) -> Motif:
-    """Read `PATTERN[:OFFSET]`. The offset may be left out if only one place holds a parent base."""
+    """Read `PATTERN[:OFFSET]`, whose modified base must be one of `parents`.
+
+    The offset may be left out if only one letter of the pattern is such a base.
+    """
     spelled = _SPELLING.fullmatch(text.strip().upper().replace("U", "T").replace("CPG", "CG"))
     if not spelled:
         raise UsageError(f"cannot read the motif {text!r}; write IUPAC letters, as in CCWGG:1")
@@ -67,6 +70,7 @@ def parse_motif(text: str, parents: Collection[str] = BASES) -> Motif:
 
 
 def is_any_of(bases: Codes, letters: str) -> NDArray[np.bool_]:
+    """Whether each base is one of these letters."""
     first, *others = _codes(letters)
     found = bases == first
     for code in others:

@@ -1,4 +1,4 @@
-"""The registry of pore chemistries. Nothing outside it knows a particular pore."""
+"""The supported pore chemistries, and the metadata by which unsupported ones are recognised."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -19,15 +19,17 @@ class Chemistry:
     centre: int
     """The position whose base matters most to the current."""
     windows: tuple[int, ...]
-    """Widths of the stretches of a k-mer whose predicted shifts add up; they sum to k."""
+    """The widths of the consecutive parts into which a k-mer is divided; they sum to k. A modified
+    k-mer's shift is the sum of a shift for each part, which keeps tables of 9-mers small."""
     sample_rate: float
     bases_per_second: float
     level_mean: float
-    """With `level_sd`, in pA: turns a normalised table into currents."""
+    """The mean level of all k-mers, in pA. With `level_sd`, it turns normalised levels into pA."""
     level_sd: float
     flow_cells: tuple[str, ...]
-    """Product codes, the commonest first; so are `kits`."""
+    """The product codes of its flow cells, the commonest first."""
     kits: tuple[str, ...]
+    """The product codes of its sequencing kits, the commonest first."""
     clues: tuple[str, ...] = ()
     """Other words in run metadata, such as a basecalling model's name, that mean this chemistry."""
     aliases: tuple[str, ...] = ()
@@ -113,7 +115,7 @@ CHEMISTRIES = {
         ),
     )
 }
-"""Oldest first, for each molecule."""
+"""The chemistries by name. For DNA and for RNA, the oldest comes first."""
 
 DEFAULT_CHEMISTRY = "r9.4"
 
@@ -124,7 +126,7 @@ UNSUPPORTED_DNA_PORES = {
     "R10.3": ("FLO-MIN111", "FLO-FLG111", "FLO-PRO111", "DNA_R10.3"),
     "R10.4": ("FLO-MIN112", "FLO-PRO112", "DNA_R10.4_"),
 }
-"""Pores that have no table, with the words in run metadata that give them away."""
+"""Pores for which modcall has no table, each with the words that identify it in run metadata."""
 
 
 class SlowMode(NamedTuple):
@@ -133,13 +135,14 @@ class SlowMode(NamedTuple):
     bases_per_second: int
     sample_rate: float
     pattern: str
-    """Matches the run metadata that names this mode, in upper case and with - for _."""
+    """A regular expression for this mode in run metadata that is in upper case and has - for _."""
 
 
 SLOW_MODES = {
     "r10.4.1": SlowMode(260, 4000, r"260BPS|(:|SPEED=|114[-.\w]*-)260\b|SQK-APK114"),
 }
-"""As in dorado's table of kits: SQK-APK114, and every kit whose name ends in -260."""
+"""By chemistry. As in dorado's table of kits, SQK-APK114 and every kit whose name ends in -260 run
+at 260 bases/s."""
 
 
 def get_chemistry(name: str) -> Chemistry:

@@ -1,4 +1,4 @@
-"""A nucleotide's structure: one SMILES for all its spellings, and its sugar and parent base."""
+"""Parsing a nucleotide's SMILES into a standard form, with its sugar and its parent base."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from modcall.chemistry.pores import Molecule
 from modcall.errors import UsageError
 
 MAX_ATOMS = 100
-"""Not counting hydrogens."""
+"""The most atoms that a structure may have, not counting hydrogens."""
 MAX_SMILES_LENGTH = 2000
 
 ELEMENTS = ("B", "C", "N", "O", "F", "Si", "P", "S", "Cl", "Se", "Br", "I")
@@ -32,31 +32,34 @@ _IMINO = Chem.MolFromSmarts("[#6;R]=!@[#6,#7]")
 
 
 class Atom(NamedTuple):
-    """An atom other than hydrogen, placed so that nucleotides can be laid over each other."""
+    """An atom other than hydrogen, located so that the atoms of two nucleotides can be compared."""
 
     site: int
     """The usual number of the base's nearest ring atom; 0 in the sugar and phosphate."""
     depth: int
-    """Bonds from that ring atom, or from C1'."""
+    """The number of bonds from that ring atom; in the sugar and phosphate, from C1'."""
     element: str
     charge: int
     hydrogens: int
     is_acceptor: bool
-    """Of hydrogen bonds: an oxygen, or a nitrogen with two neighbours, counting hydrogens."""
+    """Whether it accepts hydrogen bonds: any oxygen, or a nitrogen bonded to just two atoms."""
 
 
 @dataclass(frozen=True)
 class Nucleotide:
-    """Equal for every spelling, tautomer, stereoisomer, salt and phosphate of one nucleoside."""
+    """A parsed structure. All spellings, tautomers, stereoisomers, salts and phosphates of one
+    nucleoside give equal objects."""
 
     smiles: str
-    """The 5' monophosphate, from its free oxygen to C3', which lacks its own."""
+    """The SMILES of the 5' monophosphate, from its free oxygen to C3'. The 3' oxygen is left out.
+    """
     base: str
     """The SMILES of the base alone, which DNA and RNA share; `*` stands for the sugar."""
     parent: str | None
-    """None for a base that is shaped like neither a purine nor a pyrimidine."""
+    """The base that it resembles, or None if it is shaped like neither a purine nor a pyrimidine.
+    """
     molecule: Molecule | None
-    """None for a sugar that is neither ribose nor deoxyribose, such as 2'-fluoro."""
+    """DNA or RNA, or None if the sugar is neither deoxyribose nor ribose, such as 2'-fluoro."""
     atoms: tuple[Atom, ...]
     log_p: float
     """Crippen's estimate of hydrophobicity."""
@@ -78,7 +81,10 @@ class _Sugar:
 
 @cache
 def parse_nucleotide(smiles: str) -> Nucleotide:
-    """Read a nucleotide or nucleoside. An error's message continues "the structure ..."."""
+    """Read the SMILES of a nucleotide or nucleoside.
+
+    The message of a `UsageError` is the end of a sentence that begins "the structure of NAME".
+    """
     with rdBase.BlockLogs():
         mol = _standardise(_as_monophosphate(_read(smiles)))
     sugar = _find_sugar(mol)
@@ -139,7 +145,7 @@ def _neighbours(mol: Chem.Mol, index: int, but: Iterable[int] = ()) -> list[Chem
 
 
 def _as_monophosphate(mol: Chem.Mol) -> Chem.Mol:
-    """The residue as it sits in a strand: counter-ions and whatever joins it to others are cut."""
+    """The nucleotide as it is in a strand: one 5' phosphate, no 3' group and no counter-ion."""
     sugar = _find_sugar(mol)
     edited = Chem.RWMol(mol)
     links = _neighbours(mol, sugar.o5, [sugar.c5])
@@ -160,7 +166,8 @@ def _as_monophosphate(mol: Chem.Mol) -> Chem.Mol:
 
 
 def _standardise(mol: Chem.Mol) -> Chem.Mol:
-    """InChI forgets the spelling, resonance form and tautomer; the amino-oxo one is put back."""
+    """Convert to InChI and back, which removes differences of spelling, resonance form and
+    tautomer, and then choose the amino-oxo tautomer."""
     if others := {atom.GetSymbol() for atom in mol.GetAtoms()} - set(ELEMENTS):
         raise UsageError(f"holds {min(others)}; its elements must be among {', '.join(ELEMENTS)}")
     uncharge = rdMolStandardize.Uncharger(force=True).uncharge

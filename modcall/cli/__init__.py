@@ -17,24 +17,19 @@ import modcall
 from modcall.cli import limits
 from modcall.errors import ModcallError, UsageError
 
-COMMANDS = (
-    "predict-model",
-    "scan",
-    "call",
-    "compare",
-    "learn",
-    "align",
-    "evaluate",
-    "plot",
-    "simulate",
-    "list",
-    "select-sites",
-    "select-reads",
-    "merge",
-    "experiment",
-    "explain",
-    "fit-context",
-)
+_GROUPS = {
+    "Find and measure modifications": ("scan", "call", "compare", "plot", "merge"),
+    "Make k-mer tables and signal models": ("list", "predict-model", "learn", "fit-context"),
+    "Plan, check and export": ("simulate", "evaluate", "align"),
+    "Repeat the experiments of Ding et al. 2021": (
+        "experiment",
+        "explain",
+        "select-sites",
+        "select-reads",
+    ),
+}
+"""The commands, under the headings of `modcall --help`."""
+COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 _SECONDS_TO_STOP = 10
 
 
@@ -57,7 +52,15 @@ class _Command(TyperCommand):
 
 class _LazyCommands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
-        return [*COMMANDS]  # The module of `modcall list` hides the built-in here.
+        return [*COMMANDS]  # The name `list` is taken here by the module of `modcall list`.
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, COMMANDS))
+        for heading, names in _GROUPS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(name.ljust(width), self.get_command(ctx, name).short_help) for name in names]
+                )
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
@@ -94,9 +97,9 @@ def _root(
 
     \b
     Examples:
-      modcall predict-model --mod 5hmC -o 5hmC.model
+      modcall scan --reads pod5/ --bam reads.bam --reference ref.fa -o scan
       modcall call --reads pod5/ --bam reads.bam --reference ref.fa --motif CG -o calls
-      modcall evaluate --calls calls --truth truth.bed
+      modcall predict-model --mod 5hmC -o 5hmC.model
     """
 
 
@@ -129,13 +132,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
-    # Idle OpenBLAS threads spin for a while; this cuts that to nothing.
+    # Idle OpenBLAS threads would otherwise keep using CPU time for a while.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     _on_stop(_unwind)
-    # Imports make many objects and no garbage; searching them costs a tenth of a second.
+    # Imports make many objects and no garbage. Collecting less often saves a tenth of a second.
     gc.set_threshold(100_000)
     status = main()
-    _on_stop(signal.SIG_DFL)  # A library that hangs on the way out would never let Python act.
+    _on_stop(signal.SIG_DFL)  # Python's handler could not stop a library that hangs at exit.
     gc.freeze()
     sys.exit(status)
 
@@ -147,7 +150,10 @@ def _on_stop(action: Any) -> None:
 
 
 def _unwind(number: int, frame: object) -> None:
-    """After a scheduler's kill or a lost terminal, scratch files go and checkpoints stay."""
+    """Exit through an exception on SIGTERM or SIGHUP, so that scratch files are removed.
+
+    Checkpoints are kept, and the same command resumes from them.
+    """
     _on_stop(signal.SIG_IGN)
     signal.alarm(_SECONDS_TO_STOP)  # in case a library swallows the exception
     sys.exit(128 + number)

@@ -7,8 +7,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from modcall.cli.confidence import CanonicalPercent, MinCoverage, ModifiedPercent
-from modcall.cli.options import ChemistryName, Force, Quiet, Seed, Threshold
+from modcall.cli.options import (
+    CanonicalPercent,
+    ChemistryName,
+    Force,
+    MinCoverage,
+    ModifiedPercent,
+    Quiet,
+    Seed,
+    Threshold,
+)
 from modcall.errors import UsageError
 
 
@@ -107,8 +115,7 @@ def command(
     from modcall.calling.folder import NAMES
     from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
     from modcall.evaluation.filters import Filters
-    from modcall.evaluation.kmers import write_kmer_results
-    from modcall.evaluation.scoring import Pair, label_calls, summarise
+    from modcall.evaluation.scoring import Pair, label_calls, summarise, write_kmer_results
     from modcall.evaluation.text import format_summary
     from modcall.files import check_output
     from modcall.formats.levels import Confidence

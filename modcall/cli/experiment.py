@@ -25,7 +25,7 @@ def command(
         str | None,
         typer.Option(metavar="NAME", help="As for predict-model. The default of grid is gcn."),
     ] = None,
-    repeats: Annotated[int, typer.Option(min=1, help="Fits of each trial.")] = 3,
+    repeats: Annotated[int, typer.Option(min=1, help="How many times to fit each trial.")] = 3,
     fraction: Annotated[
         list[float] | None,
         typer.Option(
@@ -52,7 +52,7 @@ def command(
         typer.Option(metavar="DIR", help="xenomorph's R9.4.1 tables of ten unnatural bases."),
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="Most epochs of a gcn fit. [default: 500]")
+        int | None, typer.Option(min=1, help="gcn: the most epochs to train for. [default: 500]")
     ] = None,
     folds: Annotated[int, typer.Option(min=2, max=100, help="grid: cross-validation folds.")] = 10,
     graph_layers: Annotated[
@@ -95,10 +95,10 @@ def command(
     from modcall.chemistry.modifications import get_modification
     from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
     from modcall.evaluation.experiments import Study, run_experiment
+    from modcall.evaluation.experiments.designs import NETWORK
     from modcall.evaluation.experiments.scores import summarise
     from modcall.evaluation.experiments.sources import read_modified, read_xna
-    from modcall.evaluation.experiments.study import NETWORK
-    from modcall.predict.gcn.architecture import GRID, MAX_EPOCHS
+    from modcall.predict.gcn.weights import GRID, MAX_EPOCHS
     from modcall.predict.model import DEFAULT_METHOD
 
     pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)

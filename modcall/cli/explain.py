@@ -58,7 +58,7 @@ def command(
     pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)
     explanation = explain_kmer(kmer, pore, get_modifications(mod, pore.molecule), weights)
 
-    from modcall.predict.gcn.drawing import draw_explanation
+    from modcall.predict.gcn.explanation import draw_explanation
 
     draw_explanation(explanation, output, seed)
     log.info("Wrote %s", output)

@@ -24,13 +24,17 @@ SampleSheet = Annotated[
 GroupBy = Annotated[
     str | None,
     typer.Option(
-        "--group-by", metavar="TAG", help="A sample for each value of a BAM tag: HP, RG or BC."
+        "--group-by",
+        metavar="TAG",
+        help="Treat each value of a BAM tag, such as HP, RG or BC, as a sample.",
     ),
 ]
 SitesFile = Annotated[
     list[Path] | None,
     typer.Option(
-        "--sites", metavar="BED", help="Sites; a row without a strand stands for both. Repeatable."
+        "--sites",
+        metavar="BED",
+        help="The sites to look at. A row without a strand stands for both. Repeatable.",
     ),
 ]
 Motifs = Annotated[
@@ -38,8 +42,8 @@ Motifs = Annotated[
     typer.Option(
         "--motif",
         metavar="MOTIF[:OFFSET]",
-        help="Every match of IUPAC letters, such as CG or CCWGG:1; the offset counts from 0. "
-        "Repeatable. With --sites, matches only count as unknown neighbours.",
+        help="Look at every match of this motif, such as CG or CCWGG:1. The offset of the modified "
+        "base counts from 0. With --sites, matches are only possible neighbours. Repeatable.",
     ),
 ]
 ReferenceFile = Annotated[
@@ -69,12 +73,14 @@ Regions = Annotated[
     typer.Option(
         "--region",
         metavar="CONTIG[:START-END]",
-        help="Only the sites here; 1-based, as in samtools. Repeatable.",
+        help="Use only this region, counted from 1 as in samtools. Repeatable.",
     ),
 ]
 ReadList = Annotated[
     Path | None,
-    typer.Option("--read-list", metavar="FILE", help="Only these reads, one id a line."),
+    typer.Option(
+        "--read-list", metavar="FILE", help="Use only the reads whose ids this file lists."
+    ),
 ]
 MinMapq = Annotated[
     int | None,

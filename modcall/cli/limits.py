@@ -1,7 +1,7 @@
-"""Running under a limit on address space, as `ulimit -v` and some schedulers set.
+"""Running under a limit on address space, such as `ulimit -v` and some schedulers set.
 
 Libraries reserve far more address space than they use, mostly for their threads. When they cannot,
-they hang, flood the terminal or fail in unrelated words.
+they hang, flood the terminal, or fail with a message that does not name the cause.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ from pathlib import Path
 from modcall.errors import ModcallError
 
 LEAST_MEGABYTES = 950
-"""What a first run needs, most of it for the libraries' own code."""
+"""The address space that a first run needs, most of it for the libraries' own code."""
 
 _FRUGAL = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -27,7 +27,7 @@ _NEARLY_FULL_MEGABYTES = 200
 
 
 def fit_to_limit() -> None:
-    """Must come before the libraries are imported."""
+    """Under a limit, make libraries reserve less. This must be called before they are imported."""
     if _limit() is None:
         return
     for name, value in _FRUGAL.items():
@@ -42,7 +42,7 @@ def check_limit() -> None:
 
 
 def is_nearly_full() -> bool:
-    """If so, that is the cause of whatever went wrong."""
+    """Whether the process is close to its limit, which is then the likely cause of any error."""
     status = Path("/proc/self/status")
     if (limit := _limit()) is None or not status.exists():
         return False
@@ -60,6 +60,6 @@ def out_of_memory() -> ModcallError:
 
 
 def _limit() -> int | None:
-    """In megabytes."""
+    """The limit on address space in megabytes, or None if there is none."""
     limit, _ = resource.getrlimit(resource.RLIMIT_AS)
     return None if limit == resource.RLIM_INFINITY else limit >> 20

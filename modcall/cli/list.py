@@ -21,7 +21,7 @@ def command(
     """
     from modcall.chemistry.modifications import MODIFICATIONS
     from modcall.chemistry.pores import CHEMISTRIES
-    from modcall.predict.effects import references
+    from modcall.predict.effects import measured_effects
     from modcall.predict.model import bundled_counts
 
     pores = CHEMISTRIES.values()
@@ -31,7 +31,7 @@ def command(
     )
     for molecule in dict.fromkeys(pore.molecule for pore in pores):
         labels = {
-            pore.name: {one.modification.smiles: "approximate" for one in references(pore)}
+            pore.name: {one.modification.smiles: "approximate" for one in measured_effects(pore)}
             | {mod.smiles: f"measured ({count:,})" for mod, count in bundled_counts(pore).items()}
             for pore in pores
             if pore.molecule == molecule

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that several commands share."""
 
 import logging
 from typing import Annotated
@@ -15,7 +15,7 @@ Quiet = Annotated[
     bool, typer.Option("--quiet", "-q", callback=_silence, help="Print only warnings and errors.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace an earlier result.")]
-Seed = Annotated[int, typer.Option(min=0, help="Seed of every random choice.")]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
 ChemistryName = Annotated[
     str | None,
     typer.Option("--chemistry", metavar="NAME", help="Pore chemistry; see `modcall list`."),
@@ -34,5 +34,32 @@ DeNovo = Annotated[
 ]
 Threshold = Annotated[
     float,
-    typer.Option(min=0.5, max=1, help="A call needs this probability, for or against."),
+    typer.Option(
+        min=0.5,
+        max=1,
+        help="The probability, of modified or of unmodified, that makes a call confident.",
+    ),
+]
+
+
+MinCoverage = Annotated[
+    int, typer.Option(min=1, metavar="N", help="The least number of bisulfite reads at a site.")
+]
+ModifiedPercent = Annotated[
+    float,
+    typer.Option(
+        min=0,
+        max=100,
+        metavar="PERCENT",
+        help="A site counts as modified if its bisulfite level is at least this.",
+    ),
+]
+CanonicalPercent = Annotated[
+    float,
+    typer.Option(
+        min=0,
+        max=100,
+        metavar="PERCENT",
+        help="A site counts as unmodified if its bisulfite level is at most this.",
+    ),
 ]

@@ -14,7 +14,8 @@ def command(
         str | None,
         typer.Option(
             metavar="CONTIG:POSITION[:STRAND]",
-            help="1-based, as in samtools: a BED row's end. The base there settles the strand.",
+            help="Draw the signal here. The position counts from 1, so it is a BED row's end. "
+            "Without a strand, the reference base decides it.",
         ),
     ] = None,
     region: Annotated[
@@ -30,7 +31,8 @@ def command(
     reads: Annotated[
         list[Path] | None,
         typer.Option(
-            metavar="PATH", help="Signal, as for call. With --region, it is called. Repeatable."
+            metavar="PATH",
+            help="Signal files, as for call. With --region, they are called first. Repeatable.",
         ),
     ] = None,
     sites: inputs.SitesFile = None,

@@ -41,7 +41,7 @@ def command(
         int | None, typer.Option(min=1, help="gcn: average this many networks. [default: 1]")
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="gcn: train for at most this many. [default: 500]")
+        int | None, typer.Option(min=1, help="gcn: the most epochs to train for. [default: 500]")
     ] = None,
     load_weights: Annotated[
         Path | None, typer.Option(metavar="FILE", help="gcn: use saved weights; do not train.")
@@ -68,7 +68,7 @@ def command(
     from modcall.errors import UsageError
     from modcall.files import check_output, free_name
     from modcall.predict import predict_table
-    from modcall.predict.forecast import describe_forecast
+    from modcall.predict.detectability import describe_forecast
     from modcall.tables.writing import check_format, write_table
 
     pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)

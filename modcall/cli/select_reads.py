@@ -18,8 +18,12 @@ def command(
         typer.Option(metavar="PATH", help="BAM, SAM or CRAM, or a folder of them. Repeatable."),
     ],
     sites: Annotated[Path, typer.Option(metavar="BED", help="A truth BED, as from select-sites.")],
-    reference: Annotated[Path, typer.Option(metavar="FASTA", help="The reference of both.")],
-    depth: Annotated[int, typer.Option(min=1, max=10**6, help="Times to see each k-mer.")] = 5,
+    reference: Annotated[
+        Path, typer.Option(metavar="FASTA", help="The reference of the reads and sites.")
+    ],
+    depth: Annotated[
+        int, typer.Option(min=1, max=10**6, help="How often each k-mer should be seen.")
+    ] = 5,
     chemistry: ChemistryName = None,
     mod: Annotated[str, typer.Option(metavar="NAME", help="The sites' modification.")] = "5mC",
     min_mapq: MinMapq = None,

@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.confidence import CanonicalPercent, MinCoverage, ModifiedPercent
-from modcall.cli.options import Force, Quiet, Seed
+from modcall.cli.options import CanonicalPercent, Force, MinCoverage, ModifiedPercent, Quiet, Seed
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +31,18 @@ def command(
     modified_percent: ModifiedPercent = 95,
     canonical_percent: CanonicalPercent = 1,
     mean_gap: Annotated[
-        float, typer.Option(min=1, max=1e9, help="Mean bases between canonical draws (lambda).")
+        float,
+        typer.Option(
+            min=1,
+            max=1e9,
+            help="The mean distance in bases between the unmodified sites that are drawn.",
+        ),
     ] = 50,
     min_gap: Annotated[
-        int, typer.Option(min=1, help="Least bases from a canonical site to any other.")
+        int,
+        typer.Option(
+            min=1, help="The least distance in bases from an unmodified site to any other."
+        ),
     ] = 12,
     seed: Seed = 0,
     output: Annotated[

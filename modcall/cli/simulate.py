@@ -50,16 +50,21 @@ def command(
     ] = None,
     sites: Annotated[
         list[Path] | None,
-        typer.Option(metavar="BED", help="Where they may sit, in place of --motif. Repeatable."),
+        typer.Option(
+            metavar="BED", help="The bases that may be modified, in place of --motif. Repeatable."
+        ),
     ] = None,
     share: Annotated[
-        float, typer.Option(help="The chance that a site is modified.")
+        float,
+        typer.Option(
+            help="The probability that a site, or with --pattern reads a read, is modified."
+        ),
     ] = Settings.share,
     pattern: Annotated[
         Pattern,
         typer.Option(
-            help="Draw each site of each read apart, whole reads, whole sites, or only the sites "
-            "within tracts of each read."
+            help="What is modified at random: each site of each read, whole reads, whole sites of "
+            "the genome, or the sites within tracts of each read."
         ),
     ] = Settings.pattern,
     site_fraction: Annotated[
@@ -79,7 +84,7 @@ def command(
         ),
     ] = None,
     tract_reads: Annotated[
-        float, typer.Option(help="With --pattern tracts, the chance that a read has tracts.")
+        float, typer.Option(help="With --pattern tracts, the probability that a read has tracts.")
     ] = Settings.tract_reads,
     tract_length: Annotated[
         int, typer.Option(help="The mean length in bases of tracts, and of the gaps between them.")
@@ -88,22 +93,23 @@ def command(
         float | None,
         typer.Option(
             metavar="SD",
-            help="Scale the table until it separates the reads at a lone site by this much, and "
-            "save it as true.model. [default: the table as it is]",
+            help="Scale the table so that modified and unmodified reads at an isolated site differ "
+            "by this many SD, and save it as true.model. [default: the table as it is]",
         ),
     ] = None,
     count: Annotated[
         int | None,
         typer.Option("--count", "-n", help="How many reads. [default: 100, or all of --onto]"),
     ] = None,
-    length: Annotated[int, typer.Option(help="Their mean length in bases.")] = Settings.length,
+    length: Annotated[int, typer.Option(help="The reads' mean length in bases.")] = Settings.length,
     genome_size: Annotated[
         int, typer.Option(help="Bases in the random genome.")
     ] = Settings.genome_size,
     reference: Annotated[
         Path | None,
         typer.Option(
-            metavar="FASTA", help="Read this instead of a random genome; with --onto, the reads'."
+            metavar="FASTA",
+            help="Use this in place of a random genome. With --onto, the reads' reference.",
         ),
     ] = None,
     table_error: Annotated[

@@ -1,1 +1,1 @@
-"""Scoring calls against truth; `experiments` scores predicted tables."""
+"""Scoring calls against truth. The subpackage `experiments` scores predicted tables instead."""

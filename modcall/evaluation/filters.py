@@ -45,15 +45,18 @@ class Filters:
     """
 
     mods: Sequence[str] = ()
-    """Only these modifications. One alone also names calls whose file does not."""
+    """Score only these modifications. If just one is given, it also names calls that have no name.
+    """
     shared_with: Sequence[str | Path] = ()
-    """Only read-sites that these call sets scored too. Each applies to the pairs with its reads."""
+    """Score only read-sites that these other call sets have too. Each applies to the samples with
+    which it has reads in common."""
     isolated: str | None = None
-    """A motif: only sites with no other site of it within 10 bases. Needs `reference`."""
+    """Score only sites with no other site of this motif within 10 bases. It needs `reference`."""
     reference: Reference | None = None
-    """Also decodes a CRAM, and shows the motif of truth that combines strands."""
+    """The reference. It is also used to decode a CRAM file, and to find the motif of truth that
+    combines the two strands."""
     regions: Sequence[str | Path] = ()
-    """Only these, each `CONTIG[:START-END]` (1-based) or a BED file."""
+    """Score only these regions, each given as `CONTIG[:START-END]` (1-based) or as a BED file."""
     excluded_regions: Sequence[str | Path] = ()
 
     def __post_init__(self) -> None:
@@ -130,7 +133,10 @@ def _read_regions(spec: str | Path, lengths: Mapping[str, int]) -> pl.DataFrame:
 
 
 def _in_regions(samples: list[SortedRows], regions: pl.DataFrame, wanted: bool) -> list[SortedRows]:
-    """A site is inside if more regions have begun by it than have ended."""
+    """Keep the sites inside the regions, or outside them if not `wanted`.
+
+    A site is inside if more regions have started than have ended at its position.
+    """
     starts, ends = (
         np.sort(site_keys(regions.with_columns(position=bound, minus=False)))
         for bound in ("start", "end")
@@ -181,7 +187,7 @@ def _shared(
 
 
 def _also_in_sorted(other: SortedRows, rows: pl.DataFrame) -> pl.DataFrame:
-    """The other calls may be far denser than these, so they are thinned as they are read."""
+    """Like `also_in`, for calls on disk. These may be far denser, so they are filtered as read."""
     sites = sorted_unique([site_keys(rows)])
     parts = other.parts(*key_range(rows), ["read_id", *SITE_COLUMNS])
     at_sites = (part.filter(among(site_keys(part), sites)) for part in parts)

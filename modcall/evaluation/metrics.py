@@ -1,10 +1,15 @@
-"""Metrics of probabilities against binary truth. An undefined metric is NaN."""
+"""Metrics of probabilities against binary truth, and their bootstrap intervals.
 
-from collections.abc import Iterable
+A metric that is undefined is NaN.
+"""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
+from modcall.formats.sorting import SortedRows
 from modcall.stats.thresholds import Verdict, apply_threshold
 
 Floats = NDArray[np.float64]
@@ -21,7 +26,10 @@ def ratio(top: Floats | float, bottom: Floats | float) -> Floats:
 
 
 def rates(counts: NDArray) -> dict[str, Floats]:
-    """The paper's six metrics, accuracy and fraction called, of counts by [..., truth, verdict]."""
+    """The paper's six metrics, the accuracy and the fraction called.
+
+    `counts` has the shape (..., truth, verdict).
+    """
     tn, fp = counts[..., 0, Verdict.CANONICAL], counts[..., 0, Verdict.MODIFIED]
     fn, tp = counts[..., 1, Verdict.CANONICAL], counts[..., 1, Verdict.MODIFIED]
     tpr, tnr = ratio(tp, tp + fn), ratio(tn, tn + fp)
@@ -38,11 +46,11 @@ def rates(counts: NDArray) -> dict[str, Floats]:
 
 
 class Classes:
-    """How often canonical and modified read-sites were given each distinct score."""
+    """For each distinct score, how many unmodified and how many modified read-sites have it."""
 
     def __init__(self, scores: Floats | None = None, modified: NDArray[np.bool_] | None = None):
         self.scores, self.counts = np.zeros(0), np.zeros((2, 0), np.int64)
-        """Rising scores; and for each, a count of canonical and a count of modified read-sites."""
+        """The distinct scores in rising order, and a row of counts for each of the two classes."""
         if scores is not None and modified is not None:
             self._count(scores, modified)
 
@@ -77,7 +85,7 @@ class Classes:
         return {"tp": tp, "fp": fp, "tn": tn, "fn": fn, **fractions}
 
     def auc(self) -> float:
-        """The chance that a modified read-site outscores a canonical one; a tie counts half."""
+        """The probability that a modified read-site beats an unmodified one; ties count half."""
         return float(auc(self.counts.astype(float)))
 
     def calibration(self) -> list[dict[str, float]]:
@@ -111,14 +119,17 @@ class Classes:
 
 
 def auc(counts: Floats) -> Floats:
-    """The area under the ROC curve, of counts by [..., truth, rising score]."""
+    """The area under the ROC curve, from counts of the shape (..., truth, rising score)."""
     canonical, modified = counts[..., 0, :], counts[..., 1, :]
     wins = (modified * (canonical.cumsum(axis=-1) - canonical / 2)).sum(axis=-1)
     return ratio(wins, canonical.sum(axis=-1) * modified.sum(axis=-1))
 
 
 def _rounded(probabilities: Floats) -> Floats:
-    """The distance from 0 or 1 rounded up to four digits, so that none crosses a threshold."""
+    """Round each probability's distance from 0 or 1 up to four significant digits.
+
+    Rounding up ensures that no probability crosses a threshold.
+    """
     distance = np.minimum(probabilities, 1 - probabilities).clip(min=1e-16)
     unit = 10 ** (np.floor(np.log10(distance)) - 3)
     distance = np.ceil(distance / unit - 1e-6) * unit
@@ -130,8 +141,8 @@ def calibration_error(bins: Iterable[dict[str, float]]) -> float:
     return sum(gaps) if gaps else np.nan
 
 
-class Agreement:
-    """The correlation and the root-mean-square difference of pairs of fractions."""
+class PairedFractions:
+    """Accumulates pairs of fractions, to give their correlation and root-mean-square difference."""
 
     def __init__(self) -> None:
         self._products = np.zeros((3, 3))
@@ -153,3 +164,61 @@ class Agreement:
     def rmse(self) -> float:
         (first, both), (_, second) = ratio(self._products, self.count)[1:, 1:]
         return float(np.sqrt(np.maximum(first - 2 * both + second, 0)))
+
+
+RESAMPLES = 500
+_MAX_GROUPS = 1000
+_RANK_BINS = 512
+
+
+def intervals(
+    samples: Sequence[tuple[SortedRows, pl.Series]], pooled: Classes, threshold: float, seed: int
+) -> dict[str, list[float]]:
+    """95% bootstrap intervals of the pooled metrics. Each sample is given with its read ids.
+
+    Whole reads are resampled within each sample, because the errors on one read are not
+    independent. Reads are first reduced to counts, and large numbers of reads to groups, so that
+    the cost of resampling does not grow with the data.
+    """
+    random = np.random.default_rng(seed)
+    edges = np.unique(pooled.quantiles(np.arange(1, _RANK_BINS) / _RANK_BINS))
+    verdicts = np.zeros((RESAMPLES, 2, len(Verdict)))
+    ranks = np.zeros((RESAMPLES, 2, len(edges) + 1))
+    for sample, reads in samples:
+        by_verdict, by_rank = _counts_by_group(sample, reads, threshold, edges)
+        groups = len(by_rank)
+        draws = random.multinomial(groups, np.full(groups, 1 / groups), RESAMPLES).astype(float)
+        verdicts += np.tensordot(draws, by_verdict, 1)
+        ranks += np.tensordot(draws, by_rank, 1)
+    metrics = {**rates(verdicts), "auc": auc(ranks)}
+    return {name: _middle(values) for name, values in metrics.items()}
+
+
+def _counts_by_group(
+    sample: SortedRows, reads: pl.Series, threshold: float, edges: Floats
+) -> tuple[Floats, Floats]:
+    """Counts of the shapes (group of reads, truth, verdict) and (group, truth, rank bin)."""
+    # Dealing reads out in the order of their names makes the result independent of row order.
+    codes = reads.sort().to_physical().to_numpy()
+    groups = min(len(codes), _MAX_GROUPS)
+    group_of = np.zeros(codes.max() + 1, np.int32)
+    group_of[codes] = np.arange(len(codes)) % groups
+    by_verdict = np.zeros((groups, 2, len(Verdict)))
+    by_rank = np.zeros((groups, 2, len(edges) + 1))
+    for chunk in sample:
+        rows = chunk.drop_nulls("modified")
+        cell = 2 * group_of[rows["read_id"].to_physical().to_numpy()] + rows["modified"].to_numpy()
+        probabilities = rows["probability"].to_numpy()
+        _add(by_verdict, cell, apply_threshold(probabilities, threshold))
+        _add(by_rank, cell, np.searchsorted(edges, probabilities))
+    return by_verdict, by_rank
+
+
+def _add(counts: Floats, cell: NDArray[np.integer], column: NDArray[np.integer]) -> None:
+    added = np.bincount(cell * counts.shape[-1] + column, minlength=counts.size)
+    counts += added.reshape(counts.shape)
+
+
+def _middle(values: Floats) -> list[float]:
+    defined = values[~np.isnan(values)]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else [np.nan, np.nan]

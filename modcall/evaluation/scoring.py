@@ -1,26 +1,39 @@
-"""Scoring calls against truth."""
+"""Scoring calls against truth, overall and for each k-mer."""
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from modcall.chemistry.bases import decode
 from modcall.errors import ModcallError, UsageError
 from modcall.evaluation.filters import Filters
-from modcall.evaluation.intervals import intervals
-from modcall.evaluation.metrics import SWEEP, Agreement, Classes, Floats, calibration_error
+from modcall.evaluation.metrics import (
+    SWEEP,
+    Classes,
+    Floats,
+    PairedFractions,
+    calibration_error,
+    intervals,
+    rates,
+)
+from modcall.files import open_output
 from modcall.formats.calls import Score, open_calls, resolve_calls, sort_calls
-from modcall.formats.frames import site_keys
+from modcall.formats.context import contexts
+from modcall.formats.frames import SLICE_ROWS, site_keys
 from modcall.formats.levels import Confidence
 from modcall.formats.matching import Matcher
 from modcall.formats.sorting import SortedRows
 from modcall.formats.truth import Truth, open_truth
 from modcall.reads.inputs import PathName
+from modcall.reads.reference import Reference
 from modcall.stats.thresholds import Verdict, apply_threshold
 
 log = logging.getLogger(__name__)
@@ -47,10 +60,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score (calls, truth) pairs, pooled, and return what `modcall evaluate --json` prints.
 
-    Calls that have `llr` are scored on it, under a flat prior, unless `score` is "probability".
-    A call counts at probability >= `threshold` or <= 1 - `threshold`; another caller's, given as
-    truth, at `truth_threshold`. Per-site levels become labels by `confidence`. The correlation
-    uses sites with `min_reads` confident calls. An undefined metric is None.
+    Calls that have `llr` are scored on it, under a flat prior, unless `score` is "probability". A
+    call is confident if its probability is at least `threshold` or at most 1 - `threshold`. When
+    another caller's calls are the truth, `truth_threshold` applies to them in the same way.
+    `confidence` says which per-site levels, such as bisulfite's, count as modified or unmodified.
+    The per-site correlation uses sites with at least `min_reads` confident calls. A metric that is
+    undefined is None.
     """
     samples = label_calls(pairs, filters, confidence, truth_threshold, score)
     return summarise(samples, threshold=threshold, min_reads=min_reads, seed=seed)
@@ -63,9 +78,10 @@ def label_calls(
     truth_threshold: float = 0.8,
     score: Score = "llr",
 ) -> list[SortedRows]:
-    """Each pair's calls that have truth and pass the filters.
+    """For each pair, the calls that have truth and pass the filters.
 
-    They gain `level`, `modified`, and `from_llr`, which says where the probability is from.
+    The calls gain three columns: `level` is the true modified fraction, `modified` is the true
+    label, and `from_llr` says whether the probability was computed from `llr`.
     """
     filters, confidence = filters or Filters(), confidence or Confidence()
     _check_threshold(truth_threshold)
@@ -122,7 +138,7 @@ def summarise(
 ) -> dict[str, Any]:
     """The metrics of labelled calls."""
     _check_threshold(threshold)
-    pooled, agreement = Classes(), Agreement()
+    pooled, agreement = Classes(), PairedFractions()
     by_mod: dict[str, Classes] = defaultdict(Classes)
     labelled = []
     from_llr: set[bool] = set()
@@ -199,3 +215,59 @@ def _without_nan(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_nan(item) for item in value]
     return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def write_kmer_results(
+    samples: Sequence[SortedRows], reference: Reference, k: int, threshold: float, path: Path
+) -> None:
+    """Write a row for each modification, k-mer (5' to 3') and `place` of the site in it, from 0.
+
+    Each read-site counts towards all k of its k-mers.
+    """
+    by_mod: dict[str, NDArray[np.uint32]] = defaultdict(
+        lambda: np.zeros((4**k, k, 2, len(Verdict)), np.uint32)
+    )
+    for chunk in chain(*samples):
+        rows = chunk.drop_nulls("modified")
+        rows = rows.with_columns(context=contexts(rows, reference, k)).filter(
+            pl.col("context") >= 0
+        )
+        for (mod,), part in rows.group_by("mod"):
+            verdicts = apply_threshold(part["probability"].to_numpy(), threshold)
+            outcomes = len(Verdict) * part["modified"].to_numpy() + verdicts
+            for place in range(k):
+                cells = (part["context"].to_numpy() >> 2 * place) % 4**k * k + place
+                np.add.at(by_mod[mod].ravel(), cells * 2 * len(Verdict) + outcomes, np.uint32(1))
+    if not by_mod:
+        raise ModcallError(
+            f"no scored site has known bases around it in {reference.path}; "
+            "give the reference that the reads were mapped to"
+        )
+    tables = (table for mod in sorted(by_mod) for table in _results(mod, by_mod[mod]))
+    with open_output(path) as file:
+        for number, table in enumerate(tables):
+            text = table.write_csv(
+                include_header=not number, separator="\t", float_precision=4, null_value="NA"
+            )
+            file.write(text.encode())
+
+
+def _results(mod: str, all_counts: NDArray[np.uint32]) -> Iterator[pl.DataFrame]:
+    """The rows of one modification, from counts of the shape (k-mer, place, truth, verdict)."""
+    k = all_counts.shape[1]
+    seen = np.argwhere(all_counts.any(axis=(2, 3)))
+    for first in range(0, len(seen), SLICE_ROWS):
+        kmers, places = seen[first : first + SLICE_ROWS].T
+        counts = all_counts[kmers, places].astype(np.int64)
+        spelled = decode((kmers[:, None] >> 2 * np.arange(k)[::-1] & 3).astype(np.uint8).ravel())
+        texts = [spelled[at : at + k] for at in range(0, len(spelled), k)]
+        named = pl.DataFrame({"mod": mod, "kmer": texts})
+        yield named.with_columns(
+            place=places,
+            read_sites=counts.sum(axis=(1, 2)),
+            tp=counts[:, 1, Verdict.MODIFIED],
+            fp=counts[:, 0, Verdict.MODIFIED],
+            tn=counts[:, 0, Verdict.CANONICAL],
+            fn=counts[:, 1, Verdict.CANONICAL],
+            **rates(counts),
+        ).fill_nan(None)

@@ -4,7 +4,7 @@ from typing import Any
 
 METRIC_NAMES = {
     "balanced_accuracy": "balanced accuracy",
-    "fraction_called": "share called",
+    "fraction_called": "fraction called",
     "auc": "AUC",
     "tpr": "true positive rate",
     "tnr": "true negative rate",

@@ -1,4 +1,4 @@
-"""`plot --region`: the calls of single reads, by position."""
+"""`modcall plot --region`: a figure of each read's calls and segments along the reference."""
 
 import heapq
 import logging
@@ -11,7 +11,11 @@ from typing import Any
 
 import numpy as np
 import pysam
+from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from modcall.calling import folder as results
@@ -21,7 +25,8 @@ from modcall.errors import ModcallError
 from modcall.figures import check_figure_name, save_figure
 from modcall.files import check_output, open_text
 from modcall.formats.modbam_writing import tag_codes
-from modcall.plotting.tracks import Track, draw_tracks
+from modcall.kernels import Integers
+from modcall.plotting import STATE_COLOURS, STYLE
 from modcall.reads.cigar import reference_positions
 from modcall.reads.inputs import PathName
 from modcall.reads.regions import Region, parse_region
@@ -29,12 +34,125 @@ from modcall.stats.thresholds import Verdict, apply_threshold
 
 log = logging.getLogger(__name__)
 
+_CANONICAL, _UNCERTAIN = "#9CCDEB", "0.75"
+_BINS, _WIDTH = 200, 11
+_ROW_INCHES, _MOST_INCHES = 0.16, 12
+
+
+@dataclass(frozen=True)
+class Track:
+    """One read within a region. Positions are 0-based."""
+
+    read_id: str
+    strand: str
+    start: int
+    end: int
+    positions: Integers
+    modification: Integers
+    """For each position, the number of the modification that was called, or -1."""
+    is_uncertain: NDArray[np.bool_]
+    segments: Sequence[tuple[int, int, str]]
+    """The start, the end and the modification of each of the read's segments."""
+
+
+def draw_tracks(tracks: Sequence[Track], region: Region, names: Sequence[str]) -> Figure:
+    """Draw tracks that are sorted by their start. `names` are the names of the modifications."""
+    rows = _rows(tracks, (region.end - region.start) // 100)
+    height = min(max(_ROW_INCHES * (rows.max() + 2), 1.2), _MOST_INCHES)
+    colours = dict(zip(names, STATE_COLOURS[1:], strict=False))
+    with rc_context(STYLE):
+        figure = Figure(figsize=(_WIDTH, height + 2.4), layout="constrained")
+        figure.suptitle(f"{region}, {len(tracks):,} reads", fontsize=12)
+        above, below = figure.subplots(2, sharex=True, height_ratios=[1.1, height])
+        _draw_fractions(above, tracks, region, colours)
+        _draw_reads(below, tracks, rows, colours, 72 * height / (rows.max() + 2))
+        below.set(xlim=(region.start + 0.5, region.end + 0.5), xlabel="Position (1-based)")
+        below.xaxis.set_major_formatter("{x:,.0f}")
+        below.locator_params("x", integer=True)
+        marks = colours | {"unmodified": _CANONICAL, "uncertain": _UNCERTAIN}
+        keys: list[Line2D | Patch] = [
+            Line2D([], [], color=colour, marker="|", mew=2, ls="", label=name)
+            for name, colour in marks.items()
+        ]
+        if any(track.segments for track in tracks):
+            keys.append(Patch(color=STATE_COLOURS[1], alpha=0.3, lw=0, label="segment"))
+        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys))
+    return figure
+
+
+def _rows(tracks: Sequence[Track], gap: int) -> Integers:
+    """The row of each read: the first one with room. Minus-strand reads lie below the others."""
+    rows, first = np.zeros(len(tracks), np.int64), 0
+    for strand in "+-":
+        ends: list[int] = []
+        for number, track in enumerate(tracks):
+            if track.strand == strand:
+                row = next((n for n, end in enumerate(ends) if end + gap < track.start), len(ends))
+                ends[row : row + 1], rows[number] = [track.end], first + row
+        first = len(ends) + bool(ends)
+    return rows
+
+
+def _joined(tracks: Sequence[Track]) -> list[NDArray]:
+    names = "positions", "modification", "is_uncertain"
+    return [np.concatenate([getattr(track, name) for track in tracks]) for name in names]
+
+
+def _draw_fractions(
+    axes: Axes, tracks: Sequence[Track], region: Region, colours: dict[str, str]
+) -> None:
+    positions, modification, is_uncertain = _joined(tracks)
+    width = -(-(region.end - region.start) // _BINS)
+    bins = (positions - region.start) // width
+    calls = np.bincount(bins, ~is_uncertain)
+    seen = np.flatnonzero(calls)
+    for number, colour in enumerate(colours.values()):
+        percent = 100 * np.bincount(bins, modification == number)[seen] / calls[seen]
+        axes.plot(region.start + 0.5 + width * (seen + 0.5), percent, ".", color=colour, ms=4)
+    axes.set(ylim=(-6, 106), ylabel="Modified (%)")
+    each = f"each {width:,} bases" if width > 1 else "each position"
+    axes.set_title(f"Confident calls that are modified, for {each}", loc="left", fontsize=9)
+
+
+def _draw_reads(
+    axes: Axes, tracks: Sequence[Track], rows: Integers, colours: dict[str, str], points: float
+) -> None:
+    """Draw the reads in rows `points` high. Modified calls come last, so nothing hides them."""
+    starts, ends = np.array([(track.start, track.end) for track in tracks]).T + 0.5
+    axes.hlines(rows, starts, ends, color="0.55", lw=min(0.6, points / 6))
+    for name, colour in colours.items():
+        spans = [
+            (row, start + 0.5, end + 0.5)
+            for row, track in zip(rows, tracks, strict=True)
+            for start, end, own in track.segments
+            if own == name
+        ]
+        axes.hlines(*np.reshape(spans, (-1, 3)).T, color=colour, alpha=0.3, lw=0.9 * points)
+    positions, modification, is_uncertain = _joined(tracks)
+    y = rows.repeat([len(track.positions) for track in tracks])
+    most = max(len(t.positions) / (t.end - t.start) for t in tracks) * (ends.max() - starts.min())
+    thickness = np.clip(0.4 * 72 * _WIDTH / most, 0.4, 2.5)
+    for chosen, colour, size in (
+        (is_uncertain, _UNCERTAIN, 0.4),
+        (~is_uncertain & (modification < 0), _CANONICAL, 0.4),
+        *((modification == n, colour, 0.7) for n, colour in enumerate(colours.values())),
+    ):
+        x, height = positions[chosen] + 1, size * points
+        axes.plot(x, y[chosen], "|", color=colour, ms=height, mew=thickness, rasterized=True)
+    strands = np.array([track.strand for track in tracks])
+    shown = [strand for strand in "+-" if strand in strands]
+    middles = [(rows[strands == s].min() + rows[strands == s].max()) / 2 for s in shown]
+    axes.set_yticks(middles, [f"{strand} strand" for strand in shown], rotation=90, va="center")
+    axes.tick_params("y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.set_ylim(rows.max() + 1, -1)
+
 
 @dataclass(frozen=True)
 class RegionPlot:
     figure: Figure
     tracks: list[Track]
-    """By their start."""
+    """The reads that were drawn, sorted by their start."""
 
 
 def plot_region(
@@ -96,7 +214,7 @@ def _draw(folder: Path, region: str, max_reads: int, seed: int) -> RegionPlot:
 
 
 _Segments = Mapping[tuple[str, str], list[tuple[int, int, str]]]
-"""By read and strand."""
+"""The segments of each read id and strand."""
 
 
 def _read_segments(folder: Path, region: Region) -> _Segments:
@@ -141,7 +259,7 @@ def _track(
 def _probabilities(
     record: pysam.AlignedSegment, codes: Sequence[tuple[str, str]]
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """The positions that the record's tags list, and a column for each base and code."""
+    """The positions that a record's MM tag lists, and their probabilities for each of `codes`."""
     aligned = reference_positions(record)[:: -1 if record.is_reverse else 1]
     tagged = {
         (b, str(code)): calls for (b, _, code), calls in (record.modified_bases or {}).items()

@@ -1,4 +1,7 @@
-"""From structures and measurements to a k-mer table. RDKit is imported only to fit one."""
+"""Predicting a k-mer table from chemical structures and measured k-mers.
+
+RDKit is imported only when a table has to be fitted, so that a cached table loads quickly.
+"""
 
 from modcall.predict.choice import table_for_calling
 from modcall.predict.evidence import Evidence

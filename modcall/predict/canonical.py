@@ -1,4 +1,4 @@
-"""The unmodified k-mers: completing a partial table, and correcting a whole one."""
+"""The levels of unmodified k-mers: filling in a partial table, and correcting one for a run."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +12,25 @@ from modcall.predict.contrasts import (
     traits,
     variance_everywhere,
 )
+from modcall.predict.descriptors import stand_ins
 from modcall.predict.evidence import Evidence
-from modcall.predict.regression import Observations, posterior, tune
-from modcall.predict.similarity import stand_ins
+from modcall.predict.regression import RegressionData, posterior, tune
 from modcall.tables.table import Floats, KmerTable, Levels, all_kmers, kmer_index
 
 _FEATURES = 800
 _MAX_ROWS = 10_000
-"""More rows than this tell the features little more."""
+"""The most measured k-mers that a regression uses. More would hardly change its coefficients."""
 _RUN_FEATURES = 256
 RUN_TO_RUN = 0.04
 """How far one run's levels lie from a table's (SD), as a fraction of the SD of all levels."""
 
 
 def _prior_variances(chemistry: Chemistry) -> Floats:
-    """Of every contrast: less for more positions, far from the centre or from each other."""
+    """The prior variance of every contrast's coefficient.
+
+    It is smaller for a contrast of more positions, or of positions far from the centre or from each
+    other.
+    """
     positions = all_kmers(4, chemistry.k) > 0
     order = positions.sum(axis=1)
     remoteness = positions @ np.abs(np.arange(chemistry.k) - chemistry.centre) ** 0.7
@@ -45,7 +49,10 @@ def _largest(variances: Floats, count: int) -> NDArray[np.int64]:
 def complete(
     chemistry: Chemistry, rows: NDArray[np.int64], values: Floats, features: int = _FEATURES
 ) -> tuple[Floats, Floats]:
-    """The mean and SD at every k-mer of a quantity seen at some rows; those keep their values."""
+    """Predict a quantity for every k-mer from its `values` at some `rows`, which are kept as given.
+
+    Returns the posterior mean and SD.
+    """
     k = chemistry.k
     mean, variance = np.zeros(4**k), np.zeros(4**k)
     if len(rows) < 4**k:
@@ -69,7 +76,7 @@ def _regress(
     # The first round shows which contrasts matter in this table, and the second fits those.
     for count in (features // 2, features):
         chosen = _largest(variances, count)
-        seen = Observations(
+        seen = RegressionData(
             contrast_values(rows, chosen), values, np.full(len(rows), 1e-8), np.full(len(rows), own)
         )
         tuning = tune(seen, untuned[chosen], every_trait[chosen], tuning)
@@ -81,10 +88,11 @@ def _regress(
 
 
 def correct(table: KmerTable, evidence: Evidence) -> Levels:
-    """The canonical levels of one run, given one observation each of some canonical k-mers.
+    """The unmodified levels of one run, given at most one observation of each unmodified k-mer.
 
-    Half of the error in a table of short k-mers is taken to be smooth; in a table of long ones,
-    whose rows are mostly never seen, only those that were seen change.
+    For 5-mers and 6-mers, half of the variance of the table's error is taken to be a smooth
+    function of the sequence, so k-mers that were not observed change too. For 9-mers, most of which
+    are never observed, only the observed ones change.
     """
     k, known = table.k, table.canonical
     rows = kmer_index(evidence.kmers, 4)
@@ -97,7 +105,7 @@ def correct(table: KmerTable, evidence: Evidence) -> Levels:
         chosen = _largest(variances, _RUN_FEATURES)
         own = (own + run) / 2
         features = contrast_values(rows, chosen) * np.sqrt(own[rows, None])
-        seen = Observations(features, evidence.deviation, evidence.variance, own[rows])
+        seen = RegressionData(features, evidence.deviation, evidence.variance, own[rows])
         weights, covariance = posterior(seen, variances[chosen] / variances[chosen].sum())
         change = np.sqrt(own) * sum_everywhere(chosen, weights, k)
         shared = own * variance_everywhere(chosen, covariance, k)

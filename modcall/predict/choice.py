@@ -1,20 +1,28 @@
-"""Which table a command uses."""
+"""Choosing the table that a command uses: the user's own, or one that is predicted and cached.
+
+Predicted tables are kept in the user's cache folder. If the cache cannot be read or written, the
+table is simply predicted again.
+"""
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
 
 from modcall.chemistry.modifications import Modification, get_modifications
 from modcall.chemistry.pores import Chemistry
 from modcall.errors import ModcallError, UsageError
-from modcall.predict.cache import cached
+from modcall.files import atomic_output
 from modcall.predict.detectability import detectability
 from modcall.predict.fit import fit_table
 from modcall.predict.model import DEFAULT_METHOD, choose_sources, predict_table, with_provenance
 from modcall.tables.combining import only
 from modcall.tables.reading import read_measurements, stored_table
+from modcall.tables.storage import from_arrays, to_arrays
 from modcall.tables.table import KmerTable
 
 log = logging.getLogger(__name__)
@@ -23,13 +31,16 @@ Mods = Sequence[str | Modification] | None
 Model = str | PathLike[str] | KmerTable | None
 
 LEARNED_AT = "learned_at"
-"""The key of a table's provenance that names the sites at which its shifts were learned."""
+"""The key in a table's provenance that names the sites at which its shifts were learned."""
+_MOST_CACHED_TABLES = 24
+_DECIDING_FILES = ("chemistry/*.py", "tables/*.py", "tables/data/*.*", "predict/*.py")
+"""A change to any of these files of the package makes the cached tables stale."""
 
 
 def table_for_calling(
     chemistry: Chemistry, mods: Mods = None, model: Model = None, de_novo: bool = False
 ) -> KmerTable:
-    """`starting_table`, with a word on any modification that it knows little about."""
+    """Return `starting_table`, and warn of any modification whose shifts it hardly knows."""
     table = starting_table(chemistry, mods, model, de_novo)
     if table is not model:
         tell_if_vague(table)
@@ -37,9 +48,11 @@ def table_for_calling(
 
 
 def starting_table(chemistry: Chemistry, mods: Mods, model: Model, de_novo: bool) -> KmerTable:
-    """A table of modcall's as it was stored, any other one completed, or else the default one.
+    """The table that `--mod`, `--model` and `--de-novo` ask for.
 
-    Without `mods`, a file's own modifications are used, and failing those 5mC.
+    A table that modcall wrote is used as it was stored, and another program's is completed by
+    prediction. Without `model`, the table is predicted. Without `mods`, the modifications are those
+    of the file, or else 5mC.
     """
     if isinstance(model, KmerTable):
         if model.chemistry != chemistry:
@@ -118,15 +131,16 @@ def _lacks(model: Path, held: Sequence[Modification], asked: Sequence[str]) -> M
 
 
 def tell_if_vague(table: KmerTable) -> None:
+    """Tell the user of each modification whose shifts are smaller than their uncertainty."""
     for index, modification in enumerate(table.modifications):
         view = detectability(table, index)
-        if view.is_vague and LEARNED_AT in table.provenance:
+        if view.is_poorly_known and LEARNED_AT in table.provenance:
             log.info(
                 "The table learned %s at %s; calls in other contexts will be cautious",
                 modification.name,
                 table.provenance[LEARNED_AT],
             )
-        elif view.is_vague:
+        elif view.is_poorly_known:
             log.warning(
                 "warning: the table knows little about %s in %s: it expects shifts of %.1f pA, "
                 "give or take %.1f. Calls will be cautious; `modcall learn` can measure the shifts",
@@ -135,3 +149,50 @@ def tell_if_vague(table: KmerTable) -> None:
                 view.shift,
                 view.uncertainty,
             )
+
+
+def cached(chemistry: Chemistry, request: object, predict: Callable[[], KmerTable]) -> KmerTable:
+    """Load the table for a request from the cache, or else call `predict` and store the result.
+
+    The `repr` of `request` must hold everything that the table depends on, apart from modcall's own
+    code and data.
+    """
+    try:
+        path = user_cache_path("modcall") / "tables" / f"{_key(chemistry, request)}.npz"
+    except RuntimeError:  # a user without a home folder, as in some containers
+        return predict()
+    try:
+        return _load(path, chemistry)
+    except Exception as error:  # A damaged archive can raise almost anything.
+        log.debug("no cached table: %s", error)
+    table = predict()
+    try:
+        _save(table, path)
+        for old in sorted(path.parent.glob("*.npz"), key=_age)[_MOST_CACHED_TABLES:]:
+            old.unlink()
+    except (OSError, ModcallError) as error:
+        log.debug("the table was not cached: %s", error)
+    return table
+
+
+def _key(chemistry: Chemistry, request: object) -> str:
+    digest = hashlib.sha256(ascii((chemistry, request)).encode())
+    package = Path(__file__).parents[1]
+    for pattern in _DECIDING_FILES:
+        for file in sorted(package.glob(pattern)):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:32]
+
+
+def _age(path: Path) -> float:
+    return -path.stat().st_mtime
+
+
+def _save(table: KmerTable, path: Path) -> None:
+    with atomic_output(path) as scratch:
+        np.savez(scratch, **to_arrays(table))  # type: ignore[arg-type]
+
+
+def _load(path: Path, chemistry: Chemistry) -> KmerTable:
+    with path.open("rb") as file, np.load(file) as packed:
+        return from_arrays(packed, chemistry)

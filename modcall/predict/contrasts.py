@@ -18,7 +18,10 @@ _SPLITS = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1], [1, -1, -1, 1]
 
 
 def contrast_values(rows: NDArray[np.integer], contrasts: NDArray[np.integer]) -> Floats:
-    """The value of each contrast (columns) for each canonical k-mer, both given by their rows."""
+    """A matrix with a row for each unmodified k-mer and a column for each contrast.
+
+    Both are given by their numbers, as `kmer_index` gives them.
+    """
     shared_bits = np.bitwise_count(rows.astype(np.uint32)[:, None] & contrasts.astype(np.uint32))
     return 1.0 - 2.0 * (shared_bits & 1)
 
@@ -36,7 +39,7 @@ def analyse(values: Floats, k: int) -> Floats:
 
 
 def sum_everywhere(contrasts: NDArray[np.integer], coefficients: Floats, k: int) -> Floats:
-    """The value at every k-mer of a weighted sum of contrasts."""
+    """The value, at every k-mer, of the sum of these contrasts times their coefficients."""
     every = np.bincount(contrasts.ravel(), coefficients.ravel(), 4**k).astype(float)
     return along_positions([_SPLITS] * k, every)
 
@@ -55,7 +58,10 @@ def skipped_positions(positions: NDArray[np.bool_]) -> NDArray[np.int64]:
 
 
 def traits(contrasts: Codes) -> Floats:
-    """What a contrast's log variance may depend on, each column scaled by its likely effect."""
+    """Covariates of each contrast, on which the log of its prior variance is regressed.
+
+    Each column is scaled by the likely size of its coefficient, so that all can have one prior.
+    """
     positions = contrasts > 0
     order = positions.sum(axis=1)
     return np.column_stack(

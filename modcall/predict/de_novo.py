@@ -1,9 +1,10 @@
-"""A modification's effect from its structure, by regression on those that were measured.
+"""Predicting a modification's effect from its structure, by regression on measured modifications.
 
-There are only a dozen examples, so nothing is optimised. Each number of the effect is the average
-over many small Bayesian regressions, weighted by their marginal likelihoods. Each of them uses at
-most one descriptor of its own, and one of them none: where structure predicts nothing, that one
-wins and the prediction shrinks to zero. It also shrinks for a structure unlike any of the examples.
+There are only a dozen examples, so no hyperparameter is optimised. Each number of the effect is a
+Bayesian model average over many small regressions, weighted by their marginal likelihoods. Each
+regression uses at most one optional descriptor, and one uses none. Where structure predicts
+nothing, that one gets the weight and the prediction shrinks to zero. The prediction also shrinks
+for a structure that is unlike all of the examples.
 """
 
 from collections.abc import Sequence
@@ -16,15 +17,20 @@ import numpy as np
 from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import CANONICAL_SMILES, Modification
 from modcall.chemistry.pores import CHEMISTRIES, Chemistry, Molecule
-from modcall.predict.descriptors import describe, nucleotide, parent_smiles, shared_edits
-from modcall.predict.effects import Effect, Reference, references
-from modcall.predict.similarity import interpolated_blend
+from modcall.predict.descriptors import (
+    describe,
+    interpolated_blend,
+    nucleotide,
+    parent_smiles,
+    shared_edits,
+)
+from modcall.predict.effects import Effect, MeasuredEffect, measured_effects
 from modcall.tables.table import Floats
 
 
 @dataclass(frozen=True)
-class Settings:
-    """What all the regressions of a molecule have in common."""
+class RegressionSettings:
+    """What all the regressions for DNA, or for RNA, have in common."""
 
     interpolation: float
     """The weight of `interpolated_blend`; the regressions explain the rest."""
@@ -32,9 +38,9 @@ class Settings:
     """Descriptors that every regression uses. `size` stands for any change at all."""
 
 
-SETTINGS: dict[Molecule, Settings] = {
-    "dna": Settings(1.0, ("log_p",)),
-    "rna": Settings(0.5, ("size",)),
+SETTINGS: dict[Molecule, RegressionSettings] = {
+    "dna": RegressionSettings(1.0, ("log_p",)),
+    "rna": RegressionSettings(0.5, ("size",)),
 }
 """`benchmarks/de_novo.py` scores these, and the same choice made without each modification. A high
 interpolation favours 5mC and the unnatural base B over 6mA and BrdU."""
@@ -46,33 +52,39 @@ _UNITS = {
 }
 """A typical change of each descriptor."""
 _SATURATION = 4
-"""In those units. No example says that a very large group acts in proportion to its size."""
+"""A descriptor's change levels off at this many of `_UNITS`, because no example shows that a very
+large group acts in proportion to its size."""
 _SIZES = (0.6, 12)
-"""The least that a change counts as, and the most: as unlike its parent as another base."""
+"""The smallest and largest `size`. The largest is that of swapping one base for another."""
 _AXES = np.array([[1, -1, 1, -1], [0, -1, 0, 1], [1, 0, -1, 0]]) / np.sqrt([[4], [2], [2]])
-"""Of a blend: towards purines, from C to T, and from G to A. Pores sense them nearly apart."""
+"""Three directions in which a blend of A, C, G and T can move: towards purines, from C to T, and
+from G to A. Pores respond to them almost independently."""
 _SWAPS = ("TC", "GA", "AC", "GT")
-"""One base in place of another is also an example, with a known blend."""
+"""Pairs of a base and the base that it replaces. Each swap is one more example, with a known blend.
+"""
 _BLEND_UNIT, _OFFSET_UNIT = 0.09, 0.4
 """The typical effect of a change of size 1."""
 _SLOPES, _RESIDUALS = (0.5, 1, 2, 4), (0.7, 1, 1.4, 2, 2.8)
-"""The SDs tried for a descriptor's coefficient and for what is left, in those units."""
+"""The prior SDs that are tried for a descriptor's coefficient, and for the residual, in those
+units."""
 _COMMON_SLOPE = 0.7
 _DESCRIPTOR_ODDS = 0.15
-"""Of each descriptor against none, beforehand."""
+"""The prior odds of a regression with a given optional descriptor against the one with none."""
 
 
 def size(modification: Modification) -> float:
-    """How much a modification changes its parent. The variance of its effect is in proportion."""
+    """How much a modification changes its parent base. Its effect's variance is proportional to
+    this."""
     return float(np.clip(shared_edits(modification, modification), *_SIZES))
 
 
 def familiarity(modification: Modification) -> float:
-    """How far a prediction for this structure can be trusted, from 1 down to 0.
+    """The weight, from 0 to 1, that a prediction for this structure deserves.
 
-    Each measured structure was predicted from the others, so predictions are known to work as far
-    from the nearest example as the most isolated of those lies. Beyond that the weight falls off as
-    a Gaussian. Every example is shaped like a purine or a pyrimidine.
+    Predictions were validated by leaving out each measured structure in turn. They are therefore
+    known to work up to the largest distance between a measured structure and its nearest neighbour.
+    Beyond that distance the weight falls off as a Gaussian. It is 0 for a base that is shaped like
+    neither a purine nor a pyrimidine, since no example is.
     """
     if nucleotide(modification.smiles).parent is None:
         return 0.0
@@ -84,7 +96,7 @@ def familiarity(modification: Modification) -> float:
 
 
 def error_size(modification: Modification) -> float:
-    """What the variance of a prediction's error is in proportion to.
+    """The number to which the variance of a prediction's error is proportional.
 
     It is the `size` of a familiar structure, and the largest size for an unfamiliar one.
     """
@@ -95,7 +107,7 @@ def error_size(modification: Modification) -> float:
 @cache
 def _measured_descriptors(molecule: Molecule) -> Floats:
     pores = (pore for pore in CHEMISTRIES.values() if pore.molecule == molecule)
-    structures = {one.modification.smiles for pore in pores for one in references(pore)}
+    structures = {one.modification.smiles for pore in pores for one in measured_effects(pore)}
     return np.array([_in_units(smiles) for smiles in {*structures, *CANONICAL_SMILES[molecule]}])
 
 
@@ -104,7 +116,10 @@ def _in_units(smiles: str) -> Floats:
 
 
 def correlation(first: Modification, second: Modification) -> float:
-    """Of the parts of two effects that descriptors miss. Only close relatives have much."""
+    """The correlation between two modifications' effects, beyond what the descriptors explain.
+
+    It is close to 0 unless the structures are very alike.
+    """
     lengths = np.sqrt(shared_edits(first, first) * shared_edits(second, second))
     return 0.8 * (shared_edits(first, second) / lengths) ** 4 if lengths else 0.0
 
@@ -112,10 +127,10 @@ def correlation(first: Modification, second: Modification) -> float:
 def predict_effect(
     modification: Modification,
     chemistry: Chemistry,
-    known: Sequence[Reference],
-    settings: Settings | None = None,
+    known: Sequence[MeasuredEffect],
+    settings: RegressionSettings | None = None,
 ) -> Effect:
-    """From the references of other modifications in the same pore."""
+    """Predict an effect from the `known` effects of other modifications in the same pore."""
     weight = familiarity(modification)
     if len(known) < _LEAST_EXAMPLES:
         return Effect(weight * interpolated_blend(modification), np.zeros(chemistry.k), chemistry)
@@ -125,17 +140,17 @@ def predict_effect(
         Modification(base, molecule, parent, CANONICAL_SMILES[molecule][BASES.index(base)])
         for base, parent in map(tuple, _SWAPS)
     ]
-    examples = [*swaps, *(reference.modification for reference in known), modification]
+    examples = [*swaps, *(one.modification for one in known), modification]
     covariances, log_prior = _regressions(examples, settings)
 
     blends: list[Floats] = [_one_hot(swap.name) - _one_hot(swap.parent) for swap in swaps]
-    blends += [reference.effect.blend for reference in known]
+    blends += [one.effect.blend for one in known]
     expected = settings.interpolation * np.array([interpolated_blend(one) for one in examples])
     missed = (blends - expected[:-1]) @ _AXES.T
     blend = expected[-1] + _average(_BLEND_UNIT**2 * covariances, log_prior, missed) @ _AXES
 
     without_swaps = covariances[:, len(swaps) :, len(swaps) :]
-    offsets = np.array([reference.effect.offsets for reference in known])
+    offsets = np.array([one.effect.offsets for one in known])
     offsets = _average(_OFFSET_UNIT**2 * without_swaps, log_prior, offsets)
     return Effect(weight * blend, weight * offsets, known[0].effect.chemistry)
 
@@ -144,7 +159,9 @@ def _one_hot(base: str) -> Floats:
     return np.eye(4)[BASES.index(base)]
 
 
-def _regressions(examples: Sequence[Modification], settings: Settings) -> tuple[Floats, Floats]:
+def _regressions(
+    examples: Sequence[Modification], settings: RegressionSettings
+) -> tuple[Floats, Floats]:
     """Each regression as the covariance that it implies between examples, and its log prior."""
     roots = np.sqrt([size(example) for example in examples])
     changes = {name: np.array([_change(one, name) for one in examples]) for name in _UNITS}
@@ -169,7 +186,10 @@ def _change(modification: Modification, name: str) -> float:
 
 
 def _average(covariances: Floats, log_prior: Floats, values: Floats) -> Floats:
-    """For each column of `values`, the posterior mean of the last example, which has no row."""
+    """Predict the last example from the others, averaging the regressions by posterior probability.
+
+    `values` has a row for every example but the last, and each column is predicted separately.
+    """
     known, across = covariances[:, :-1, :-1], covariances[:, -1, :-1]
     solved = np.linalg.solve(known, values[None])
     log_weights = log_prior - np.linalg.slogdet(known)[1] / 2

@@ -1,13 +1,22 @@
-"""Numbers that describe a nucleotide, and what a modification changes in its parent."""
+"""Numerical descriptors of nucleotides, and the similarities that follow from them.
+
+The similarities express any nucleotide as a blend of the four bases.
+`benchmarks/structure_kernel.py` fits their constants to those four and to ten unnatural bases. No
+natural modification is used in that fit, although 5mC, 6mA and m6A were looked at when the form of
+the kernel was chosen.
+"""
 
 from collections import Counter, defaultdict
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modcall.chemistry.bases import BASES
 from modcall.chemistry.modifications import CANONICAL_SMILES, Modification
+from modcall.chemistry.pores import Molecule
+from modcall.tables.table import Floats
 
 if TYPE_CHECKING:
     from modcall.chemistry.structure import Atom, Nucleotide
@@ -16,24 +25,25 @@ _RADII = {
     **{"B": 2.13, "C": 1.7, "N": 1.55, "O": 1.52, "F": 1.47, "Si": 2.1},
     **{"P": 1.8, "S": 1.8, "Cl": 1.75, "Se": 1.9, "Br": 1.85, "I": 1.98},
 }
-"""Van der Waals, in angstroms."""
+"""Van der Waals radii, in angstroms."""
 _BOND_OVERLAP, _HYDROGEN, _METHYLENE = 5.92, 1.32, 17.3
-"""In cubic angstroms: what a bond takes off a sphere, and what H and CH2 add to a molecule."""
+"""In cubic angstroms: the overlap of two bonded atoms, and the volumes that H and CH2 add."""
 _FAMILIES = {"Cl": "halogen", "Br": "halogen", "I": "halogen", "Se": "S"}
 _FLEXIBLE = 0.25
-"""What the volume and the donors of an atom outside the rigid base count for."""
+"""The weight of an atom outside the rigid base in the descriptors `bulk` and `donors`."""
 _SENSITIVE_SITES = (0, 2)
-"""The sugar and the minor groove, where a change has about twice the usual effect."""
+"""The values of `Atom.site` for the sugar and the minor groove, where a change has about twice the
+usual effect."""
 
 
 class Descriptors(NamedTuple):
-    """Of a whole nucleotide. Volumes are in methylene groups."""
+    """The descriptors of a whole nucleotide. Volumes are in units of one methylene group."""
 
     bulk: float
-    """The volume, mostly that of the rigid base."""
+    """The volume, in which atoms outside the rigid base have less weight."""
     is_purine: float
     donors: float
-    """The base's hydrogens on N and O."""
+    """The number of hydrogens on the base's nitrogen and oxygen atoms."""
     volume: float
     acceptors: float
     log_p: float
@@ -43,7 +53,7 @@ class Descriptors(NamedTuple):
 
 
 def nucleotide(smiles: str) -> "Nucleotide":
-    # A cached table is loaded through this package, and must not wait for RDKit.
+    # RDKit is slow to import, and loading a cached table does not need it.
     from modcall.chemistry.structure import parse_nucleotide
 
     return parse_nucleotide(smiles)
@@ -71,7 +81,7 @@ def describe(smiles: str) -> Descriptors:
 
 
 def _is_rigid(atom: "Atom") -> bool:
-    """In the base's rings, or bonded to them."""
+    """Whether an atom is in the rings of the base, or is bonded directly to them."""
     return atom.site > 0 and atom.depth <= 1
 
 
@@ -95,7 +105,11 @@ def shared_edits(first: Modification, second: Modification) -> float:
 
 @cache
 def _edits(modification: Modification) -> dict[object, float]:
-    """Changes by location and property. A ring site is the same only in the same parent."""
+    """What a modification changes in its parent, by location and property.
+
+    Locations on a base are kept apart for each parent, so only modifications of one base share
+    them.
+    """
     edits: dict[object, float] = defaultdict(float)
     for sign, smiles in ((1, modification.smiles), (-1, parent_smiles(modification))):
         for atom in nucleotide(smiles).atoms:
@@ -115,7 +129,7 @@ def _edits(modification: Modification) -> dict[object, float]:
 
 
 def is_same_change(first: Modification, second: Modification) -> bool:
-    """Whether two modifications are one, in DNA or in RNA, such as 6mA and m6A."""
+    """Whether two modifications change the same base in the same way, as 6mA and m6A do."""
     return first.parent == second.parent and _changed_atoms(first) == _changed_atoms(second)
 
 
@@ -124,3 +138,51 @@ def _changed_atoms(modification: Modification) -> Counter[tuple[int, int, str, i
     atoms = Counter(atom[:4] for atom in nucleotide(modification.smiles).atoms)
     atoms.subtract(atom[:4] for atom in nucleotide(parent_smiles(modification)).atoms)
     return atoms
+
+
+SCALES = np.array([0.33, 0.38, 0.25])
+"""The inverse length scale of the kernel for each of the three `coordinates`."""
+UNEXPLAINED = 0.40
+"""The variance of a base's effect that its coordinates do not explain, relative to what they do."""
+
+
+def coordinates(smiles: str) -> Floats:
+    found = describe(smiles)
+    return np.array([found.bulk, found.is_purine, found.donors])
+
+
+def kernel(first: Floats, second: Floats, scales: Floats = SCALES) -> Floats:
+    """The Gaussian kernel between two sets of coordinates, plus a constant that frees the mean."""
+    return 100 + np.exp(-(((first[:, None] - second) * scales) ** 2).sum(axis=2) / 2)
+
+
+def _regress(known: Floats, wanted: Floats) -> Floats:
+    """For each wanted nucleotide, weights on the levels of the known ones."""
+    covariance = kernel(known, known) + UNEXPLAINED * np.eye(len(known))
+    weights = np.linalg.solve(covariance, kernel(known, wanted)).T
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _canonical(molecule: Molecule) -> Floats:
+    return np.array([coordinates(smiles) for smiles in CANONICAL_SMILES[molecule]])
+
+
+def interpolated_blend(modification: Modification) -> Floats:
+    """Weights on the levels of A, C, G and T whose weighted sum predicts a modification's shift.
+
+    The weights are the kernel's prediction for the modified base less that for its parent, so a
+    small change of structure gives a small shift.
+    """
+    known = _canonical(modification.molecule)
+    ends = np.array([coordinates(modification.smiles), known[BASES.index(modification.parent)]])
+    modified, parent = _regress(known, ends)
+    return modified - parent
+
+
+def stand_ins(molecule: Molecule, is_seen: NDArray[np.bool_]) -> Floats:
+    """For each base, the weights that predict its levels from those of the seen bases."""
+    weights = np.eye(4)
+    if not is_seen.all():
+        bases = _canonical(molecule)
+        weights[~is_seen] = _regress(bases[is_seen], bases[~is_seen]) @ weights[is_seen]
+    return weights

@@ -1,6 +1,7 @@
-"""A modification's shifts in about ten numbers, which carry over between chemistries of a pore.
+"""A summary of a modification's shifts in about ten numbers, called its effect.
 
-`tables/data/effects.json` holds them for the modifications that have been measured.
+An effect can be applied to any chemistry that has the same pore. `tables/data/effects.json` holds
+the effects of the modifications that have been measured.
 """
 
 import json
@@ -21,7 +22,8 @@ from modcall.tables.table import Floats, KmerTable, Shifts, all_kmers, kmer_inde
 
 EFFECTS_FILE = DATA / "effects.json"
 _SAME_PORE = 0.95
-"""A correlation. R9 and R9.4 have 0.999, as do RNA002 and RNA004; R9.4 and R10.4.1 have 0.83."""
+"""Two chemistries count as one pore if their bases' effects correlate above this. R9 and R9.4
+correlate at 0.999, as do RNA002 and RNA004; R9.4 and R10.4.1 correlate at 0.83."""
 
 
 @dataclass(frozen=True)
@@ -29,32 +31,32 @@ class Effect:
     """What a modified base adds to the level of a k-mer."""
 
     blend: Floats
-    """How far it acts as A, C, G and T would there, instead of as its parent. The sum is zero."""
+    """Weights on the levels that A, C, G and T would have in its place. They sum to zero."""
     offsets: Floats
-    """In pA, by its position in a k-mer of `chemistry`."""
+    """A constant in pA for each position that it can have in a k-mer of `chemistry`."""
     chemistry: Chemistry
 
 
 @dataclass(frozen=True)
-class Reference:
+class MeasuredEffect:
     """A modification whose effect was fitted to measured shifts."""
 
     modification: Modification
     effect: Effect
     residual: float
-    """What the effect misses of those shifts, in pA for each modified base (RMS)."""
+    """The root mean square of what the effect leaves unexplained, in pA for each modified base."""
     sources: tuple[str, ...]
 
 
 @cache
-def references(chemistry: Chemistry) -> tuple[Reference, ...]:
-    """The bundled ones for a chemistry's pore, which were all measured with one chemistry.
+def measured_effects(chemistry: Chemistry) -> tuple[MeasuredEffect, ...]:
+    """The bundled effects for a chemistry's pore, all of which were measured with one chemistry.
 
-    Effects do not carry to another pore: R9.4's make real R10.4.1 calls of 5mC worse.
+    Effects do not carry over to another pore: those of R9.4 make real R10.4.1 calls of 5mC worse.
     """
     stored = json.loads(EFFECTS_FILE.read_text(encoding="utf-8"))
     return tuple(
-        Reference(
+        MeasuredEffect(
             Modification(entry["name"], source.molecule, entry["parent"], entry["smiles"]),
             Effect(np.array(entry["blend"]), np.array(entry["offsets"]), source),
             entry["residual"],
@@ -66,10 +68,10 @@ def references(chemistry: Chemistry) -> tuple[Reference, ...]:
     )
 
 
-def own_reference(chemistry: Chemistry, modification: Modification) -> Reference | None:
-    """The bundled effect of this very structure in the chemistry's pore, if there is one."""
+def own_effect(chemistry: Chemistry, modification: Modification) -> MeasuredEffect | None:
+    """The bundled effect of this same structure in the chemistry's pore, if there is one."""
     structure = nucleotide(modification.smiles)
-    known = references(chemistry)
+    known = measured_effects(chemistry)
     own = next((one for one in known if nucleotide(one.modification.smiles) == structure), None)
     if own is None:
         return None
@@ -81,7 +83,7 @@ def own_reference(chemistry: Chemistry, modification: Modification) -> Reference
 def effect_shifts(
     canonical: KmerTable, modification: Modification, effect: Effect
 ) -> tuple[Shifts, ...]:
-    """The windows of a table of this one modification, with no change of spread or uncertainty."""
+    """Expand an effect into a table's shifts. Their spreads and uncertainties are zero."""
     chemistry, parent = canonical.chemistry, BASES.index(modification.parent)
     offsets = np.zeros(chemistry.k)
     theirs, ours = _overlap(effect.chemistry, chemistry)

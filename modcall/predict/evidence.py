@@ -1,4 +1,4 @@
-"""What has been seen of some k-mers, as against a table."""
+"""Observed currents of k-mers, as deviations from a table."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,11 +15,11 @@ class Evidence:
     """Independent observations of k-mers, in any order; a k-mer may have many."""
 
     kmers: Codes
-    """Coded as in the table."""
+    """A row of codes for each observation, coded as in the table."""
     deviation: Floats
     """The observed current less the table's level, in pA."""
     variance: Floats
-    """Of that observation, in pA squared."""
+    """The variance of each observation, in pA squared."""
 
     def __len__(self) -> int:
         return len(self.kmers)
@@ -28,12 +28,12 @@ class Evidence:
         return type(self)(self.kmers[rows], self.deviation[rows], self.variance[rows])
 
     def best(self, count: int) -> Self:
-        """The most precise observations; among equals, a fixed random choice."""
+        """The `count` most precise observations. Ties are broken at random, with a fixed seed."""
         shuffled = np.random.default_rng(0).permutation(len(self))
         return self.select(shuffled[np.argsort(self.variance[shuffled], kind="stable")[:count]])
 
     def pooled(self) -> Self:
-        """One observation for each k-mer, worth as much as all of its own."""
+        """Combine each k-mer's observations into one, by inverse-variance weighting."""
         index = kmer_index(self.kmers, int(self.kmers.max(initial=0)) + 1)
         _, first, group = np.unique(index, return_index=True, return_inverse=True)
         precision = np.bincount(group, 1 / self.variance)

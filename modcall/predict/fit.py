@@ -11,23 +11,23 @@ from modcall.chemistry.pores import Chemistry
 from modcall.errors import ModcallError
 from modcall.predict.canonical import complete
 from modcall.predict.de_novo import correlation
-from modcall.predict.effects import own_reference
+from modcall.predict.effects import own_effect
 from modcall.predict.evidence import Evidence
 from modcall.predict.prior import prior_table
 from modcall.predict.shifts import add_up, condition_shifts, shifts_at, window_rows
-from modcall.predict.sources import canonical_rows, measured_shifts
 from modcall.tables.bundled import canonical_table, learned_shifts
-from modcall.tables.measurements import Measurements, is_modified
+from modcall.tables.measurements import Measurements, canonical_rows, is_modified, measured_shifts
 from modcall.tables.table import Floats, KmerTable, Levels, Shifts, kmer_index
 
 MIN_CANONICAL_ROWS = 8
 _MEASUREMENT_ERROR = 0.008
-"""Of a row that states none, as a fraction of the SD of all levels: 0.1 pA on R9.4."""
+"""The error assumed for a measured level that states none, as a fraction of the SD of all levels.
+On R9.4 it is 0.1 pA."""
 _WIDTH_FEATURES = 128
 _SPREAD_ERROR = 1.0
 """Measured spreads are smoothed as if they were levels this uncertain, in pA."""
 _LEAST_CORRELATION = 0.1
-"""A more distant relative has nothing to lend."""
+"""A measured modification informs another only if their effects correlate at least this well."""
 _LEAST_SPREAD = 0.5
 """A predicted spread is at least this fraction of the smallest canonical one."""
 
@@ -40,12 +40,14 @@ def fit_table(
     shifts_only: Sequence[Measurements] = (),
     carry_over: bool = False,
 ) -> KmerTable:
-    """A table from these measurements; the same ones always give the same table.
+    """Fit a table to these measurements. The same measurements always give the same table.
 
-    Where sources disagree the first one counts. Those in `shifts_only` come last, and lend no
-    canonical level. A measured modification that was not asked for informs those that resemble it.
-    Nothing else that modcall has measured of these modifications is used, unless `carry_over`:
-    then the prior has their effects in any chemistry of this pore, and their noisy measurements.
+    Where two sources have the same k-mer, the first is used. The sources in `shifts_only` come
+    last, and their unmodified levels are not used. A measured modification that was not asked for
+    informs those that resemble it.
+
+    With `carry_over`, the prior also uses what modcall bundles for these modifications: their
+    effects in any chemistry of this pore, and their noisy measurements.
     """
     canonical = _fit_canonical(chemistry, measurements)
     sources = [*measurements, *shifts_only]
@@ -59,11 +61,12 @@ def fit_table(
 
 
 def _carried(chemistry: Chemistry, modifications: Sequence[Modification]) -> dict[str, str]:
+    """Provenance entries that name the bundled data that the prior drew on."""
     notes: dict[str, list[str]] = defaultdict(list)
     for modification in modifications:
         if learned := learned_shifts(chemistry, modification):
             notes["shifts_learned_from"].append(f"{modification.name}: {learned[1]}")
-        elif own := own_reference(chemistry, modification):
+        elif own := own_effect(chemistry, modification):
             notes["effects_fitted_to"].append(f"{modification.name}: {', '.join(own.sources)}")
     return {key: "; ".join(parts) for key, parts in notes.items()}
 
@@ -137,7 +140,7 @@ def _condition(prior: KmerTable, sources: Sequence[Measurements]) -> KmerTable:
 
 
 def _combine(parts: Sequence[Shifts], table: KmerTable) -> Shifts:
-    """One window of a table with several modifications, whose shifts add."""
+    """Join one window of several single-modification tables, by adding their shifts."""
     start, width = parts[0].start, parts[0].width
     floor = -(1 - _LEAST_SPREAD) * table.canonical.spread.min() / len(table.chemistry.windows)
     return Shifts(
@@ -155,9 +158,10 @@ def _keep_measured(table: KmerTable, sources: Sequence[Measurements]) -> KmerTab
 
 
 def _put_back(table: KmerTable, window: Shifts, seen: Measurements) -> Shifts:
-    """Give each row of a window the mean of the measured k-mers that are modified only there.
+    """Replace the fitted shifts of a window with the measured ones, wherever there are any.
 
-    With one window that is the k-mer itself, so it comes back exactly as it was measured.
+    A row gets the mean of the measured k-mers that are modified only inside the window. If the
+    window is the whole k-mer, each measured k-mer therefore keeps exactly its measured value.
     """
     outside = np.delete(seen.kmers, range(window.start, window.start + window.width), axis=1)
     seen = seen.select(~is_modified(outside))

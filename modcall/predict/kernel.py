@@ -1,8 +1,8 @@
-"""The kernel over k-mers: how one modification's shifts vary together.
+"""The Gaussian-process kernel over k-mers, which says how one modification's shifts covary.
 
-A modified base adds, at each position, a function of the bases around it. That function is expected
-to look like the differences between the canonical bases there, so the prior is read off the
-canonical table and owes nothing to any measured modification.
+At each position of a k-mer, a modified base adds some function of the bases around it. That
+function is expected to resemble the differences between the unmodified bases at that position. The
+prior is therefore derived from the unmodified table, and uses no measured modification.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,37 +19,41 @@ from modcall.tables.table import Floats, all_kmers, kmer_index
 
 _CONTRASTS = 700
 _POSITION_POWER = 0.4
-"""A modification is felt more evenly along a k-mer than a change of base is..."""
+"""An exponent below 1, because a modification affects a k-mer's positions more evenly than a change
+of base does."""
 _CONTEXT_POWER = 0.7
-"""...and depends more on its context."""
+"""An exponent below 1, because a modification's effect depends more on its context than that of a
+change of base does."""
 _OWN_FRACTION = 0.07
+"""The fraction of the prior variance that each k-mer has independently of all others."""
 
 Window = tuple[int, int]
-"""The start and the width."""
+"""The start and the width of a window of a k-mer."""
 
 
 class _Kind(Enum):
-    """What the modified base does. The value is this kind's fraction of the prior variance."""
+    """A way in which a modified base can change the level. The value is the fraction of the prior
+    variance that this kind of feature gets."""
 
     CONTRAST = 0.53
     """It adds a constant, or a contrast of the bases around it."""
     LIKENESS = 0.18
-    """It acts in part as another base does, at one position."""
+    """At one position of the k-mer, it acts partly like another base."""
     SHARED_LIKENESS = 0.14
-    """It does so at all positions alike."""
+    """It acts partly like another base, to the same degree at every position."""
     SCALING = 0.08
     """It strengthens or weakens the effect of a neighbour."""
 
 
 @dataclass(frozen=True)
-class _Group:
+class _FeatureGroup:
     """Features of one kind, at one position."""
 
     kind: _Kind
     values: Floats
     """A row for each canonical k-mer of the position's window."""
     variances: Floats
-    """Before the kind's fraction is applied."""
+    """The features' prior variances, before they are multiplied by the fraction of their kind."""
     order: NDArray[np.int64] | int = 0
     """How many bases of the context each contrast looks at."""
 
@@ -64,7 +68,11 @@ class _Position:
 
 
 class ShiftKernel:
-    """Features of k-mers over five letters, whose prior variances sum to about 1 over positions."""
+    """The kernel, as a set of features of k-mers and a prior variance for each.
+
+    The k-mers have five letters: the four bases and one modification, whose code is 4. Summed over
+    the positions that the modified base can take, the prior variance is about 1.
+    """
 
     def __init__(self, canonical: Floats, windows: Sequence[Window], parent: int) -> None:
         self._parent, self._windows = parent, windows
@@ -79,13 +87,15 @@ class ShiftKernel:
         ]
         cut = np.sort(np.concatenate(spectra))[::-1][:_CONTRASTS][-1]
 
-        shared = _Group(_Kind.SHARED_LIKENESS, swaps[0], np.full(3, 1 / 3 / sensitivity.sum()))
+        shared = _FeatureGroup(
+            _Kind.SHARED_LIKENESS, swaps[0], np.full(3, 1 / 3 / sensitivity.sum())
+        )
         positioned_groups = [(-1, shared)]
         self._positions = []
         for position, (window, offset) in enumerate(positions):
             likeness = np.full(3, weights[position] / 3 / sensitivity[position])
             groups = [
-                _Group(_Kind.LIKENESS, swaps[position], likeness),
+                _FeatureGroup(_Kind.LIKENESS, swaps[position], likeness),
                 _scalings(levels[window], window[1], offset, spectra[position]),
                 _contrasts(window[1], spectra[position], cut),
             ]
@@ -100,7 +110,11 @@ class ShiftKernel:
         )
 
     def features(self, kmers: Codes, scale: Floats) -> Floats:
-        """A row for each k-mer; `scale` multiplies what each position of each k-mer adds."""
+        """The feature matrix, with a row for each k-mer.
+
+        `scale` has a factor for each position of each k-mer, which multiplies that position's
+        features.
+        """
         features = np.zeros((len(kmers), len(self.variances)), scale.dtype)
         for index, (position, rows, context) in enumerate(self._occurrences(kmers, 0)):
             added = position.values.astype(scale.dtype)[context] * scale[rows, index, None]
@@ -134,7 +148,7 @@ class ShiftKernel:
 
     @cached_property
     def prior_variances(self) -> list[Floats]:
-        """For each window, of each of its five-letter rows."""
+        """For each window, the prior variance of the shift of each of its five-letter rows."""
         grids = [(start, all_kmers(5, width)) for start, width in self._windows]
         covariance = np.diag(self.variances)
         return [self.variance(grid, start, covariance) + self.own(grid) for start, grid in grids]
@@ -151,20 +165,21 @@ class ShiftKernel:
 
 
 def window_levels(canonical: Floats, window: Window) -> Floats:
-    """Levels by the bases in a window, averaged over the rest."""
+    """The mean level for each combination of bases in a window, averaged over other positions."""
     start, width = window
     return canonical.reshape(4**start, 4**width, -1).mean(axis=(0, 2))
 
 
 def _swaps(levels: Floats, offset: int, parent: int) -> Floats:
-    """What it does to the level to put each other base in the parent's stead, by context."""
+    """For each k-mer, the change of level if each of the other three bases replaces the parent."""
     by_base = levels.reshape(4**offset, 4, -1)
     swaps = np.delete(by_base - by_base[:, [parent]], parent, axis=1)
     return np.repeat(swaps.transpose(0, 2, 1)[:, None], 4, axis=1).reshape(-1, 3)
 
 
 def _spectrum(levels: Floats, width: int, offset: int) -> Floats:
-    """The fraction of each contrast of the context in the effect of the base at one position."""
+    """How the effect of the base at one position depends on its context: the fraction of that
+    effect's variance that each contrast of the other positions gets."""
     looks_at = all_kmers(4, width) > 0
     pattern = kmer_index(looks_at.astype(np.uint8), 2)
     power = np.bincount(pattern, analyse(levels, width) ** 2) / np.bincount(pattern)
@@ -173,15 +188,18 @@ def _spectrum(levels: Floats, width: int, offset: int) -> Floats:
     return fractions / fractions.sum()
 
 
-def _contrasts(width: int, spectrum: Floats, cut: float) -> _Group:
+def _contrasts(width: int, spectrum: Floats, cut: float) -> _FeatureGroup:
     chosen = np.flatnonzero(spectrum > cut)
     order = np.count_nonzero(all_kmers(4, width)[chosen], axis=1)
     values = contrast_values(np.arange(4**width), chosen)
-    return _Group(_Kind.CONTRAST, values, spectrum[chosen], order)
+    return _FeatureGroup(_Kind.CONTRAST, values, spectrum[chosen], order)
 
 
-def _scalings(levels: Floats, width: int, offset: int, spectrum: Floats) -> _Group:
-    """The effect of the base at each other position; those that interact most count most."""
+def _scalings(levels: Floats, width: int, offset: int, spectrum: Floats) -> _FeatureGroup:
+    """Features that scale the effect of the base at each other position.
+
+    The positions that interact most with the modified one get the largest prior variance.
+    """
     others = [other for other in range(width) if other != offset]
     grid = levels.reshape((4,) * width)
     effects = np.column_stack(
@@ -189,11 +207,11 @@ def _scalings(levels: Floats, width: int, offset: int, spectrum: Floats) -> _Gro
     )
     interaction = spectrum[[4 ** (width - 1 - other) for other in others]]
     fractions = spectrum.sum() * interaction / interaction.sum()
-    return _Group(_Kind.SCALING, effects, fractions / (effects.var(axis=0) + 1e-9))
+    return _FeatureGroup(_Kind.SCALING, effects, fractions / (effects.var(axis=0) + 1e-9))
 
 
-def _traits(group: _Group, position: int, k: int) -> Floats:
-    """What evidence may rescale, each column multiplied by its likely effect."""
+def _traits(group: _FeatureGroup, position: int, k: int) -> Floats:
+    """The covariates of the log prior variances in `tune`, each scaled by its likely size."""
     ones = np.ones((len(group.variances), 1))
     order, at_position = ones * np.reshape(group.order, (-1, 1)), ones * (np.arange(k) == position)
     kind = ones * [0.7 * (kind is group.kind) for kind in _Kind]

@@ -13,9 +13,14 @@ from modcall.errors import UsageError
 from modcall.predict.descriptors import is_same_change
 from modcall.predict.fit import fit_table
 from modcall.predict.gcn import fit_network_table
-from modcall.predict.sources import canonical_rows, measured_shifts, without
 from modcall.tables.bundled import bundled_measurements, canonical_table
-from modcall.tables.measurements import Measurements, is_modified
+from modcall.tables.measurements import (
+    Measurements,
+    canonical_rows,
+    is_modified,
+    measured_shifts,
+    without,
+)
 from modcall.tables.reading import read_measurements
 from modcall.tables.table import KmerTable
 
@@ -76,7 +81,10 @@ def choose_sources(
     *,
     de_novo: bool,
 ) -> tuple[list[Measurements], list[Measurements]]:
-    """The sources for these modifications, and the bundled ones of other modifications."""
+    """Choose the measurements to fit a table to.
+
+    Returns the sources for these modifications, and the bundled sources of other modifications.
+    """
 
     def is_asked(other: Modification) -> bool:
         return any(is_same_change(other, modification) for modification in modifications)
@@ -86,7 +94,7 @@ def choose_sources(
     others = [source for source in modified if not any(map(is_asked, source.modifications))]
     if de_novo:
         given, asked = [without(source, is_asked) for source in given], []
-    # A modified source comes first, so that its rows stand beside the canonical ones of their run.
+    # A modified source comes first, so that the unmodified levels come from the same run as it.
     sources = list(given) or [*asked, canonical]
     if all(is_modified(source.kmers).all() for source in sources):
         sources.append(canonical)

@@ -7,11 +7,11 @@ import numpy as np
 from modcall.chemistry.modifications import Modification
 from modcall.predict.de_novo import correlation, error_size, predict_effect, size
 from modcall.predict.descriptors import is_same_change
-from modcall.predict.effects import Effect, effect_shifts, own_reference, references
+from modcall.predict.effects import Effect, effect_shifts, measured_effects, own_effect
 from modcall.predict.evidence import Evidence
 from modcall.predict.shifts import condition_shifts, shift_kernel, shifts_at
-from modcall.predict.sources import measured_shifts
 from modcall.tables.bundled import learned_shifts, noisy_measurements
+from modcall.tables.measurements import measured_shifts
 from modcall.tables.table import KmerTable
 
 _VARIANCE_PER_SIZE = 0.21
@@ -68,9 +68,9 @@ def _effect(
 ) -> tuple[Effect, float]:
     """The modification's measured effect if it may be used, or else a predicted one."""
     chemistry, variance = canonical.chemistry, _de_novo_variance(canonical, modification)
-    if not de_novo and (own := own_reference(chemistry, modification)):
+    if not de_novo and (own := own_effect(chemistry, modification)):
         return own.effect, max(own.effect.chemistry.k * own.residual**2, _LEAST_KEPT * variance)
-    known = references(chemistry)
+    known = measured_effects(chemistry)
     others = [one for one in known if not is_same_change(one.modification, modification)]
     return predict_effect(modification, chemistry, others), variance
 

@@ -1,6 +1,7 @@
-"""The one mechanism: a Gaussian process, written as a regression on its kernel's features.
+"""Gaussian-process regression, written as a Bayesian linear regression on the kernel's features.
 
-A value is a weighted sum of features, plus a part of its own that no other k-mer shares.
+A k-mer's value is a weighted sum of its features, plus a deviation of its own that is independent
+of every other k-mer's.
 """
 
 from dataclasses import dataclass
@@ -13,39 +14,40 @@ from modcall.tables.table import Floats
 MAX_TUNING_ROWS = 2500
 _TUNING_STEPS = 5
 _OWN_TRAIT = 1.5
-"""The SD of the log of the own variance, before any evidence."""
+"""The prior SD of the log of the factor that scales the variance of the k-mers' own deviations."""
 
 
 @dataclass(frozen=True)
-class Observations:
-    """One row per k-mer."""
+class RegressionData:
+    """The observations to fit, with one row for each k-mer."""
 
     features: Floats
     values: Floats
     noise: Floats
     """The variance of the measurement."""
     own: Floats
-    """The variance of the k-mer's own part, before tuning."""
+    """The prior variance of the k-mer's own deviation, before tuning."""
 
 
 @dataclass(frozen=True)
 class Tuning:
-    """How the evidence rescales the prior variances."""
+    """The empirical-Bayes estimate of how the prior variances should be rescaled."""
 
     effects: Floats
-    """On the log variance, one for each trait of the features."""
+    """The coefficient of each trait of the features in their log prior variance."""
     own: float = 1.0
+    """The factor on the variance of the k-mers' own deviations."""
     inflation: float = 1.0
-    """Widens posterior variances, since the effects were fitted on the same evidence."""
+    """A factor on the posterior variances, which allows for tuning and fitting on the same data."""
 
     def variances(self, untuned: Floats, traits: Floats) -> Floats:
         return untuned * np.exp(traits @ self.effects)
 
 
-def posterior(seen: Observations, variances: Floats, own: float = 1.0) -> tuple[Floats, Floats]:
-    """The mean and covariance of the weights, whose prior is independent around zero."""
+def posterior(seen: RegressionData, variances: Floats, own: float = 1.0) -> tuple[Floats, Floats]:
+    """The posterior mean and covariance of the weights, whose priors are independent normals."""
     scale = np.sqrt(variances)
-    if 2 * len(seen.values) < len(scale):  # a system over the rows is the smaller one
+    if 2 * len(seen.values) < len(scale):  # With few rows, the dual form is quicker.
         shared = seen.features * variances
         gain = np.linalg.solve(
             shared @ seen.features.T + np.diag(seen.noise + own * seen.own), shared
@@ -56,7 +58,7 @@ def posterior(seen: Observations, variances: Floats, own: float = 1.0) -> tuple[
     return scale * (covariance @ projection), covariance * np.outer(scale, scale)
 
 
-def posterior_mean(seen: Observations, variances: Floats, own: float = 1.0) -> Floats:
+def posterior_mean(seen: RegressionData, variances: Floats, own: float = 1.0) -> Floats:
     scale = np.sqrt(variances)
     if 2 * len(seen.values) < len(scale):
         shared = seen.features * variances
@@ -65,8 +67,8 @@ def posterior_mean(seen: Observations, variances: Floats, own: float = 1.0) -> F
     return scale * np.linalg.solve(*_normal_equations(seen, scale, own))
 
 
-def _normal_equations(seen: Observations, scale: Floats, own: float) -> tuple[Floats, Floats]:
-    """For weights in units of their prior SD."""
+def _normal_equations(seen: RegressionData, scale: Floats, own: float) -> tuple[Floats, Floats]:
+    """The posterior precision and the right-hand side, for weights in units of their prior SD."""
     weight = (seen.noise + own * seen.own) ** -0.5
     rows = seen.features * weight[:, None].astype(seen.features.dtype)
     precision = (rows.T @ rows) * np.outer(scale, scale) + np.eye(len(scale))
@@ -74,19 +76,19 @@ def _normal_equations(seen: Observations, scale: Floats, own: float) -> tuple[Fl
 
 
 def tune(
-    seen: Observations, untuned: Floats, traits: Floats, start: Tuning | None = None
+    seen: RegressionData, untuned: Floats, traits: Floats, start: Tuning | None = None
 ) -> Tuning:
     """Maximise the marginal likelihood, under a unit normal prior on the effects.
 
     A trust-region method with the Fisher information for a Hessian needs a quarter of the
     evaluations that L-BFGS does.
     """
-    # A cached table is loaded and refined through this module, and must not wait for SciPy.
+    # SciPy is slow to import, and loading or refining a cached table does not need it.
     from scipy.optimize import minimize
 
     if len(seen.values) > MAX_TUNING_ROWS:
         rows = np.linspace(0, len(seen.values) - 1, MAX_TUNING_ROWS).astype(int)
-        seen = Observations(
+        seen = RegressionData(
             seen.features[rows], seen.values[rows], seen.noise[rows], seen.own[rows]
         )
 
@@ -112,9 +114,12 @@ def tune(
 
 
 def _log_likelihood(
-    seen: Observations, variances: Floats, traits: Floats, own: float
+    seen: RegressionData, variances: Floats, traits: Floats, own: float
 ) -> tuple[float, Floats, Floats]:
-    """Its value, gradient and Fisher information, over the effects and then the own variance."""
+    """The log marginal likelihood, with its gradient and Fisher information.
+
+    The parameters are the effects of the traits, followed by the log of the own variance.
+    """
     mean, covariance = posterior(seen, variances, own)
     remaining = covariance / np.sqrt(np.outer(variances, variances))
     learned = np.eye(len(mean)) - remaining
@@ -135,3 +140,7 @@ def _log_likelihood(
     information = np.block([[traits.T @ overlap @ traits, between[:, None]], [between, within_own]])
     fit = np.sum(squared_residual + np.log(total)) + np.sum(mean**2 / variances)
     return (np.linalg.slogdet(remaining)[1] - fit) / 2, gradient / 2, information / 2
+
+
+def root_mean_square(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))

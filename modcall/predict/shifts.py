@@ -1,4 +1,4 @@
-"""Conditioning a table's shifts on evidence: the step that imputation and learning share."""
+"""Updating a table's shifts with observed k-mers. Imputation and learning both use this step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from modcall.chemistry.bases import Codes
 from modcall.predict.evidence import Evidence
 from modcall.predict.kernel import ShiftKernel, Window
-from modcall.predict.regression import Observations, Tuning, posterior, posterior_mean, tune
+from modcall.predict.regression import RegressionData, Tuning, posterior, posterior_mean, tune
 from modcall.tables.table import Floats, KmerTable, Shifts, all_kmers, kmer_index, parent_codes
 
 _MAX_ROWS = 25_000
@@ -19,23 +19,24 @@ _MAX_ROWS = 25_000
 
 @dataclass(frozen=True)
 class _Update:
-    """What the features learn of one modification in one window, over five letters."""
+    """The update of one modification's shifts in one window, for each five-letter row."""
 
     change: Floats
     shared: Floats
-    """The variance that is left in the features."""
+    """The posterior variance of the part of the shift that the features describe."""
     own: Floats
+    """The prior variance of each row's own deviation."""
 
 
 def alone(kmers: Codes, table: KmerTable, index: int) -> Codes:
-    """Five-letter k-mers that keep one modification; the others become their parents."""
+    """Recode k-mers so that modification `index` is 4 and the others become their parent bases."""
     codes = parent_codes(table.modifications)
     codes[4 + index] = 4
     return codes[kmers]
 
 
 def add_up(parts: Sequence[Floats], table: KmerTable, width: int) -> Floats:
-    """For each row of a window, the sum of the five-letter rows of its modifications."""
+    """Sum the five-letter arrays of single modifications into one over the table's letters."""
     kmers = all_kmers(table.letters, width)
     return np.sum(
         [part[kmer_index(alone(kmers, table, index), 5)] for index, part in enumerate(parts)],
@@ -51,7 +52,7 @@ def shift_kernel(table: KmerTable, index: int) -> ShiftKernel:
 
 @lru_cache(maxsize=4)
 def _kernel(levels: bytes, windows: tuple[Window, ...], parent: int) -> ShiftKernel:
-    """Learning updates one prior many times over, and building its kernel is a third of that."""
+    """Cached, because learning updates one prior many times, and the kernel is a third of each."""
     return ShiftKernel(np.frombuffer(levels), windows, parent)
 
 
@@ -63,11 +64,12 @@ def condition_shifts(
     uncertainty: bool = True,
     rough: bool = False,
 ) -> tuple[Shifts, ...]:
-    """The table's shifts given one observation each of some modified k-mers.
+    """The posterior of a table's shifts, given at most one observation of each modified k-mer.
 
-    The prior has the table's shifts and uncertainties, and the kernel's correlations. If `tuned`,
-    the evidence also rescales the kernel's parts. If `rough`, single precision is used: it is twice
-    as fast, but the fourth decimal then depends on the processor and the number of threads.
+    The prior has the table's shifts as its mean, the table's uncertainties as its SD, and the
+    kernel's correlations. With `tuned`, the kernel's variances are also fitted to the evidence.
+    With `rough`, single precision is used. That is twice as fast, but the fourth decimal then
+    depends on the processor and the number of threads.
     """
     updates = [
         _learn(table, index, evidence, tuned, uncertainty, rough)
@@ -85,7 +87,7 @@ def condition_shifts(
     residual = evidence.deviation - sum(u.change[r] for u, r in zip(combined, rows, strict=True))
     noise = evidence.variance + sum(u.own[r] for u, r in zip(combined, rows, strict=True))
 
-    # What the features leave over goes to the rows that were seen, by how free each one is.
+    # What the features do not explain goes to the observed rows, in proportion to their variances.
     windows = []
     for window, update, row in zip(table.shifts, combined, rows, strict=True):
         weight = 1 / np.maximum(noise - update.own[row], evidence.variance)
@@ -112,7 +114,7 @@ def window_rows(window: Shifts, kmers: Codes, letters: int) -> NDArray[np.int64]
 def _learn(
     table: KmerTable, index: int, evidence: Evidence, tuned: bool, uncertainty: bool, rough: bool
 ) -> list[_Update]:
-    """One modification's update in each window, from the k-mers that hold no other."""
+    """One modification's update in each window, from the k-mers that hold no other modification."""
     grids = [all_kmers(5, window.width) for window in table.shifts]
     as_table = np.array([0, 1, 2, 3, 4 + index], np.uint8)
     before = [
@@ -136,7 +138,7 @@ def _learn(
             for _ in range(window.width)
         ]
     )
-    seen = Observations(
+    seen = RegressionData(
         kernel.features(kmers, scale_by_position.astype(np.float32 if rough else float)),
         evidence.deviation,
         evidence.variance,

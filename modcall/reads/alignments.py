@@ -1,7 +1,7 @@
 """The primary and supplementary alignments of a run, in a fixed order.
 
-They may come from any number of BAM, SAM or CRAM files, sorted and indexed or not. No file is
-sorted: the workers list the records, and it is the list that is sorted.
+They may come from any number of BAM, SAM or CRAM files, sorted and indexed or not. The files
+themselves are never sorted: the workers make a list of the records, and that list is sorted.
 """
 
 import heapq
@@ -23,11 +23,17 @@ from numpy.typing import NDArray
 from modcall.errors import ModcallError
 from modcall.files import kept
 from modcall.reads import bam_files, loci
-from modcall.reads.bgzf import Span, region_spans, whole_spans
 from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.listing import COPIES, Lister
 from modcall.reads.loci import Locus
-from modcall.reads.raw_records import RecordParser, read_copies, read_records
+from modcall.reads.raw_bam import (
+    RecordParser,
+    Span,
+    read_copies,
+    read_records,
+    region_spans,
+    whole_spans,
+)
 from modcall.reads.reference import Reference
 from modcall.reads.regions import Region, join_regions
 from modcall.reads.rows import BLOCK_ROWS, RowFile, Rows, join_rows
@@ -37,14 +43,15 @@ log = logging.getLogger(__name__)
 
 _MOST_OPEN_FILES = 64
 _MOST_OPEN_CONTIGS = 1_000_000
-"""Indexes are used only if all can be open at once."""
+"""The files' indexes are used only if they can all be open at once, within these two limits."""
 _FETCHED_BASES = 50_000
 
 
 class Alignments:
-    """Whatever is written to `scratch` is used again by a later run that is given that folder.
+    """The sorted list of a run's alignments, and access to their records.
 
-    `owners` and `tag` are as in `Labels`.
+    A later run that is given the same `scratch` folder reuses what was written there. `owners` and
+    `tag` say which sample each record belongs to, as in `Labels`.
     """
 
     def __init__(
@@ -93,7 +100,7 @@ class Alignments:
         self.linked: dict[str, list[Locus]] = defaultdict(list)
         """All alignments of the reads that have a supplementary one without an SA tag."""
         self.rows = self._choose(unlinked)
-        """Those that touch the regions, each once."""
+        """The alignments that overlap the regions, each listed once."""
 
     def __iter__(self) -> Iterator[Locus]:
         """The primary alignments."""
@@ -101,7 +108,10 @@ class Alignments:
             yield from loci.to_loci(rows[loci.is_primary(rows)])
 
     def overlapping(self, region: Region) -> Iterator[Rows]:
-        """Anywhere, inside the run's regions or not. By start, and then as the files have them."""
+        """The alignments that overlap a region, even outside the run's own regions.
+
+        They are sorted by their start, and then in the order of the files.
+        """
         if self._by_index:
             return self._fetch(region)
         if not self._only:
@@ -110,7 +120,10 @@ class Alignments:
         return filter(len, (rows[rows[column] == value] for rows in self._search(region)))
 
     def labels(self, *, anywhere: bool = False) -> list[bytes]:
-        """The distinct ones in the regions, sorted. That of a record without one is empty."""
+        """The distinct labels of the alignments in the run's regions, or `anywhere`, sorted.
+
+        A record without a label has the empty one.
+        """
         found = set[bytes]()
         for rows in (self._listed if anywhere else self.rows).blocks():
             found.update(rows["label"].tolist())
@@ -139,7 +152,7 @@ class Alignments:
         return parts
 
     def shared_reads(self, most: int) -> list[Rows]:
-        """Of some reads that have a primary alignment in several samples, those alignments."""
+        """The primary alignments of up to `most` reads that occur in more than one sample."""
         ids = (hash_ids(rows["read_id"][loci.is_primary(rows)]) for rows in self.rows.blocks())
         hashes = np.concatenate([np.zeros(0, np.uint64), *ids])
         hashes.sort()
@@ -154,7 +167,8 @@ class Alignments:
         return [rows[rows["read_id"] == name] for name in np.unique(rows["read_id"])]
 
     def may_be_covered(self) -> set[str]:
-        """The contigs, less some that no read is aligned to."""
+        """Every contig that has alignments. With a CRAM index, contigs without any are included
+        too."""
         if not self._by_index:
             return {self.contigs[number] for number in self._extents}
         if not all(file.is_bam for file in self._indexed):
@@ -163,14 +177,15 @@ class Alignments:
         return {count.contig for count in counts if count.mapped}
 
     def preload(self, wanted: Iterable[Locus]) -> None:
-        """Read some records together, for `record` to hand out. Any others are dropped."""
+        """Read these records in one pass, for `record` to return. Earlier preloaded ones are
+        dropped."""
         wanted = sorted(wanted, key=attrgetter("file", "offset", "contig_number"))
         if not (wanted and all(locus in self._preloaded for locus in wanted)):
             self._preloaded = {}
             self._preloaded = dict(self._read(wanted))
 
     def record(self, locus: Locus) -> pysam.AlignedSegment:
-        """Far quicker after `preload`."""
+        """The BAM record of an alignment. This is far quicker if `preload` has read it."""
         return self._preloaded.pop(locus, None) or next(self._read([locus]))[1]
 
     def close(self) -> None:
@@ -300,7 +315,11 @@ class Alignments:
             yield from self._indexed[file].fetch(*region)
 
     def _fetch(self, region: Region) -> Iterator[Rows]:
-        """The index gives no offsets, so each row has the negated start of the region instead."""
+        """List a region's alignments through the files' indexes.
+
+        An index gives no offsets. Each row holds `~region.start` as its offset instead, from which
+        `_fetch_again` can find the record.
+        """
 
         def described(file: int) -> Iterator[tuple]:
             records = self._indexed_records(file, region)
@@ -333,7 +352,7 @@ class Alignments:
                 return
 
     def _read(self, wanted: Sequence[Locus]) -> Iterator[tuple[Locus, pysam.AlignedSegment]]:
-        """They must be sorted by file and offset."""
+        """Read the records of loci that are sorted by file and offset."""
         listed = [at for at in wanted if at.offset >= 0]
 
         def records() -> Iterator[bytes]:

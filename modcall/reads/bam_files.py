@@ -14,14 +14,14 @@ from modcall.reads.reference import Reference
 from modcall.reads.regions import Region
 
 
-class Survey(NamedTuple):
-    """What the start of one file says."""
+class FileHeader(NamedTuple):
+    """What the header and the index of one file of alignments say."""
 
     lines: list[str]
-    """Of the header. The @SQ lines are left out if they are those of the first file."""
+    """The header's lines. The @SQ lines are left out if they are the same as the first file's."""
     has_other_contigs: bool
     first: int | None
-    """The offset of the first record, in a BAM file."""
+    """The virtual offset of the first record, or None unless the file is compressed BAM."""
     has_index: bool
 
 
@@ -35,7 +35,7 @@ def reading(name: Path) -> Iterator[None]:
 
 
 def open_alignments(path: Path, reference: Reference, threads: int = 1) -> pysam.AlignmentFile:
-    """With its index, if it has one."""
+    """Open a BAM, SAM or CRAM file, with its index if it has one."""
     pysam.set_verbosity(0)
     if not path.is_file():
         raise ModcallError(f"{path} must be a file: it is read more than once")
@@ -58,14 +58,14 @@ def is_unaligned(path: Path, reference: Reference) -> bool:
         return not file.nreferences
 
 
-def survey(path: Path, reference: Reference, usual: pysam.AlignmentHeader) -> Survey:
-    """Check a file against the reference. `usual` is the header of the first file."""
+def survey(path: Path, reference: Reference, usual: pysam.AlignmentHeader) -> FileHeader:
+    """Read a file's header and check it against the reference. `usual` is the first file's."""
     with open_alignments(path, reference) as file, reading(path):
         lengths = lengths_of(file.header)
         _check_contigs(lengths, reference, path)
         is_other = (file.references, file.lengths) != (usual.references, usual.lengths)
         lines = str(file.header).splitlines()
-        return Survey(
+        return FileHeader(
             [line for line in lines if is_other or not line.startswith("@SQ")],
             is_other,
             file.tell() if file.is_bam and file.compression == "BGZF" else None,
@@ -73,8 +73,10 @@ def survey(path: Path, reference: Reference, usual: pysam.AlignmentHeader) -> Su
         )
 
 
-def join_headers(first: pysam.AlignmentHeader, others: Sequence[Survey]) -> pysam.AlignmentHeader:
-    """Of the contigs, read groups and programs that share a name, the first is kept."""
+def join_headers(
+    first: pysam.AlignmentHeader, others: Sequence[FileHeader]
+) -> pysam.AlignmentHeader:
+    """Merge headers. Where contigs, read groups or programs have one name, the first is kept."""
     if not others:
         return first
     lines = *str(first).splitlines(), *(line for file in others for line in file.lines)
@@ -82,7 +84,7 @@ def join_headers(first: pysam.AlignmentHeader, others: Sequence[Survey]) -> pysa
 
 
 def read_group_samples(header: pysam.AlignmentHeader) -> dict[str, str]:
-    """The sample name of each read group, or nothing unless they name several."""
+    """The sample name of each read group. It is empty unless they name more than one sample."""
     lines = re.findall(r"^@RG\t(.*)", str(header), re.MULTILINE)
     groups = [{field[:2]: field[3:] for field in line.split("\t")} for line in lines]
     names = {group["ID"]: group["SM"] for group in groups if {"ID", "SM"} <= group.keys()}
@@ -161,7 +163,10 @@ def _check_contigs(lengths: dict[str, int], reference: Reference, path: Path) ->
 
 
 def _has_newer_data_than_index(path: Path) -> bool:
-    """A stale index would lose reads without a word; doing without one only costs time."""
+    """Whether the index is older than the file.
+
+    Such an index is not used: it could silently lose reads, and doing without it only costs time.
+    """
     endings = (".bai", ".csi", ".crai")
     indexes = [Path(f"{stem}{end}") for stem in (path, path.with_suffix("")) for end in endings]
     made = path.stat().st_mtime

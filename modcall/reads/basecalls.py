@@ -24,7 +24,7 @@ _TAG = re.compile(
 _ALIGNMENT_TAG = re.compile(r"(NM|MD|SA|AS|CG|cg|cm|cs|de|dv|ms|nn|rl|s1|s2|tp|zd):|ts:A:")
 """Tags that describe an earlier alignment, and would be wrong for a new one."""
 _PARENT = "parent_read_id="
-"""How Guppy and MinKNOW name the signal of a split read."""
+"""The field of a FASTQ title in which Guppy and MinKNOW name the signal of a split read."""
 _ID = re.compile(r"[!-?A-~][!-~]{0,253}")
 _SEQUENCE, _QUALITIES = re.compile(r"[A-Za-z]*"), re.compile(r"[!-~]*")
 
@@ -34,7 +34,7 @@ class Basecall(NamedTuple):
     sequence: str
     qualities: str
     tags: str
-    """Its SAM tags, each led by a tab."""
+    """The read's SAM tags as text, each preceded by a tab."""
 
 
 def read_basecalls(paths: Sequence[Path]) -> Iterator[Basecall]:
@@ -53,7 +53,7 @@ def header_lines(paths: Sequence[Path]) -> Iterator[str]:
 
 
 def find_basecall_files(paths: Sequence[Path]) -> list[Path]:
-    """Of a folder, the FASTQ files, or else the BAM, SAM and CRAM files."""
+    """The given files, and each folder's FASTQ files or else its BAM, SAM and CRAM files."""
     found = []
     for path in paths:
         files = list(find_files([path], FASTQ_ENDINGS + ALIGNMENT_ENDINGS))
@@ -70,7 +70,11 @@ def is_fastq(path: Path) -> bool:
 
 
 def _kept_tags(read_id: str, tags: Iterable[str]) -> str:
-    """The first tag of each name, unless it describes an alignment or names the read its parent."""
+    """The tags to carry over to a new alignment, as text.
+
+    Only the first tag of each name is kept. Tags of an earlier alignment are dropped, and so is a
+    `pi` tag that names the read itself as its parent.
+    """
     first: dict[str, str] = {}
     for tag in tags:
         if not _ALIGNMENT_TAG.match(tag) and tag != f"pi:Z:{read_id}":

@@ -12,7 +12,7 @@ _MATCH, _INSERT, _DELETE, _INTRON, _SOFT_CLIP, _HARD_CLIP, _SAME, _DIFFERENT, _Z
 
 
 def reference_positions(record: pysam.AlignedSegment) -> NDArray[np.int64]:
-    """Where each base of a mapped record's SEQ lies, in the order sequenced; -1 if nowhere."""
+    """The reference position of each base of a record's SEQ, in the order sequenced; -1 if none."""
     cigar = record.to_string().split("\t", 6)[5]  # far quicker than pysam's cigarstring
     letters = np.frombuffer(cigar.encode(), np.uint8)
     on_reference, index, clip = walk_cigar(
@@ -40,10 +40,11 @@ def to_operations(index: NDArray[np.int32]) -> list[tuple[str, int]]:
 def walk_cigar(
     cigar: NDArray[np.uint8], start: int, end: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int32], int]:
-    """For each reference base from `start` to `end` but introns: its position and the base on it.
+    """Lay a read along the reference from `start` to `end`, given its CIGAR as text.
 
-    That is an index into the whole read on the plus strand, or -1 at a deletion. The third result
-    is the number of hard-clipped bases that come before SEQ.
+    Returns the position of each reference base outside introns, the read's base at each of those,
+    and the number of hard-clipped bases before SEQ. A read's base is an index into the whole read
+    on the plus strand, or -1 at a deletion.
     """
     positions = np.empty(max(end - start, 0), np.int64)
     index = np.empty(len(positions), np.int32)

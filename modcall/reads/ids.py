@@ -1,4 +1,4 @@
-"""Read ids by the million: as 64-bit hashes, and with the suffixes that basecallers add."""
+"""Read ids in bulk: packing them into arrays, hashing them, and removing basecallers' suffixes."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ def pack_ids(ids: Iterable[str]) -> Ids:
 
 
 def hash_ids(ids: Ids, seed: int = 0) -> Hashes:
-    """The same on every machine, and whatever the width of the array."""
+    """A 64-bit hash of each id, which is the same on every machine and for any width of array."""
     words = -(-ids.itemsize // 8)
     hashes = np.full(len(ids), seed % 2**64, np.uint64)
     for word in ids.astype(f"S{8 * words}").view("<u8").reshape(-1, words).T:
@@ -26,7 +26,10 @@ def hash_ids(ids: Ids, seed: int = 0) -> Hashes:
 
 
 def uuid_in(name: str) -> str | None:
-    """The sequencer's id in a name such as `ID_Basecall_1D_template`. A duplex read has two."""
+    """The UUID in a name such as `ID_Basecall_1D_template`, or None unless it has exactly one.
+
+    The name of a duplex read has two.
+    """
     found = _UUID.findall(name.lower())
     return found[0] if len(found) == 1 else None
 

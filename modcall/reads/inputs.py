@@ -1,4 +1,4 @@
-"""What a user names as input, and finding what was left out."""
+"""The input files that a user names, and finding those that were left out beside the reads."""
 
 import logging
 import re
@@ -39,7 +39,7 @@ def _paths(names: PathNames | None) -> list[Path]:
 
 
 class Inputs:
-    """The arguments are named after the command line's options."""
+    """One sample's input files and read filters, named after the options of the command line."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Inputs:
         return pooled
 
     def option(self, name: str) -> str:
-        """How the user spells an option that a sample and its control each have."""
+        """An option's name for messages: `--bam` for a sample, `--control-bam` for a control."""
         return f"--control-{name}" if self.is_control else f"--{name}"
 
     @property
@@ -95,7 +95,7 @@ class Inputs:
 
     @property
     def searched(self) -> str:
-        """Where files that were not named are looked for."""
+        """A phrase for messages, which says where files that were not named are looked for."""
         return "beside the reads" if self.is_control else "beside the reads or the sites"
 
     @property
@@ -125,7 +125,8 @@ class Inputs:
         return list(dict.fromkeys(find_files(self.bam, ALIGNMENT_ENDINGS)))
 
     def describe(self) -> dict[str, str | list[str] | None]:
-        """The absolute paths, for `run.json`. An option that was given once has no list."""
+        """The absolute paths, for `run.json`. Apart from `reads`, a single path is not put in a
+        list."""
         described: dict[str, str | list[str] | None] = {}
         for name in ("reads", "reference", "bam", "fastq", "sites", "read_list"):
             paths = [str(path.resolve()) for path in several(getattr(self, name))]
@@ -133,7 +134,11 @@ class Inputs:
         return described
 
     def completed(self) -> Self:
-        """Add the reference, and alignments or basecalls, where exactly one candidate lies near."""
+        """A copy with the reference and the alignments or basecalls filled in, if they were left
+        out.
+
+        A file is used only if it is the one file of its kind beside the reads or the sites.
+        """
         for path in self.named:
             if not path.exists():
                 raise ModcallError(f"{path} does not exist; check the path")
@@ -151,7 +156,7 @@ class Inputs:
     def _only_one(self, option: str, endings: tuple[str, ...]) -> Path | None:
         folders = [path for path in self.reads if path.is_dir()]
         folders += [path.parent for path in self.reads]
-        if not self.is_control:  # what lies beside the sites is the sample's
+        if not self.is_control:  # Files beside the sites belong to the sample, not the control.
             folders += [path.parent for path in self.sites]
         found = {
             path.resolve(): path
@@ -168,7 +173,10 @@ class Inputs:
 
 
 def read_id_list(path: Path) -> set[str]:
-    """In lower case: the column headed `read_id`, or else the first word of each line."""
+    """The ids of a `--read-list`, in lower case.
+
+    They are in the column headed `read_id`, or else they are the first word of each line.
+    """
     ids, column = set(), 0
     with open_text(path) as text:
         for line in map(str.lower, text):

@@ -1,4 +1,4 @@
-"""Listing the alignments of BAM files, a few megabytes to a task."""
+"""Listing the alignments of BAM files in parallel, in tasks of a few megabytes each."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 
 from modcall.errors import ModcallError
 from modcall.files import kept, write_whole
-from modcall.reads import bgzf
+from modcall.reads import raw_bam
 from modcall.reads.bam_files import reading
-from modcall.reads.bgzf import Span
 from modcall.reads.loci import SORT_KEYS, Labels, describe, to_rows
-from modcall.reads.raw_records import RecordParser, RecordReader
+from modcall.reads.raw_bam import RecordParser, RecordReader, Span
 from modcall.reads.rows import RowFile, Rows, join_rows, merge_sorted, sort_order
 from modcall.workers import map_all
 
 COPIES = -1
-"""In place of a file's number: the record lies in `Lister.copies`, and its offset is in bytes."""
+"""The file number of a record that was copied to `Lister.copies`. Its offset is then in bytes."""
 
 _GROUP_BYTES = 16 << 20
 _SMALL_RECORD_BYTES = 8000
@@ -29,7 +28,7 @@ _FAR_ROWS = 250
 _Task = list[tuple[int, Span]]
 
 
-class _Group(NamedTuple):
+class _RecordGroup(NamedTuple):
     """Consecutive records of one file."""
 
     file: int
@@ -39,10 +38,11 @@ class _Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Lister:
-    """Records are read again later, in the order of the reference and mostly where they lie.
+    """Makes the sorted list of the alignments in some BAM files.
 
-    Small ones that are far from that order, as where many start at one position, are first copied
-    in order. Otherwise each would cost the inflating of a whole block.
+    The records are read again later in the order of the reference, mostly from the original files.
+    Small records that are far out of that order, as where many start at one position, are copied in
+    order to the file `copies`. Otherwise reading each one would decompress a whole block.
     """
 
     files: Sequence[Path]
@@ -70,8 +70,8 @@ class Lister:
         rows = join_rows(parts)
         return rows[sort_order(rows, SORT_KEYS)]
 
-    def _groups(self, file: int, span: Span) -> Iterator[_Group]:
-        group, size = _Group(file, [], []), 0
+    def _groups(self, file: int, span: Span) -> Iterator[_RecordGroup]:
+        group, size = _RecordGroup(file, [], []), 0
         with reading(self.files[file]), closing(RecordReader(self.files[file])) as reader:
             reader.seek(span[0])
             while (offset := reader.tell()) < span[1] and (record := reader.read()):
@@ -79,7 +79,7 @@ class Lister:
                 group.records.append(record)
                 if (size := size + len(record)) >= _GROUP_BYTES:
                     yield group
-                    group, size = _Group(file, [], []), 0
+                    group, size = _RecordGroup(file, [], []), 0
         if offset > span[1]:
             raise ModcallError(
                 f"the records of {self.files[file]} cannot be told apart; "
@@ -87,7 +87,7 @@ class Lister:
             )
         yield group
 
-    def _describe(self, group: _Group, first: int) -> Rows:
+    def _describe(self, group: _RecordGroup, first: int) -> Rows:
         with reading(self.files[group.file]):
             pairs = enumerate(zip(self.parser.parse(group.records), group.offsets, strict=True))
             described = (
@@ -104,7 +104,10 @@ class Lister:
         return rows
 
     def _copy(self, records: Sequence[bytes]) -> NDArray[np.int64]:
-        """One write to the end of a file is never interleaved with another worker's."""
+        """Append records to `copies` and return their offsets.
+
+        They go in a single write, which cannot be interleaved with another worker's.
+        """
         sizes = np.array([len(record) for record in records])
         with self.copies.open("ab", buffering=0) as file:
             write_whole(file, b"".join(records))
@@ -112,14 +115,14 @@ class Lister:
 
 
 def _tasks(spans: Sequence[Sequence[Span]]) -> Iterator[_Task]:
-    """The first tasks are small, so that a small input too is shared among the workers."""
+    """Group spans into tasks. The first are small, so that even a small input uses every worker."""
     task: _Task = []
-    size, enough = 0, bgzf.SPAN_BYTES // 16
+    size, enough = 0, raw_bam.SPAN_BYTES // 16
     for file, of_file in enumerate(spans):
         for start, end in of_file:
             if size >= enough:
                 yield task
-                task, size, enough = [], 0, min(2 * enough, bgzf.SPAN_BYTES // 2)
+                task, size, enough = [], 0, min(2 * enough, raw_bam.SPAN_BYTES // 2)
             task.append((file, (start, end)))
             size += end - start >> 16
     yield task

@@ -1,4 +1,4 @@
-"""Where an alignment lies: as a row of the list of all of them, and as an object."""
+"""The place of an alignment, both as a row in the list of all alignments and as a `Locus`."""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -12,9 +12,9 @@ from modcall.reads.ids import Hashes, hash_ids
 from modcall.reads.rows import Rows
 
 ONLY, PRIMARY, SUPPLEMENTARY = KINDS = ("only", "primary", "supplementary")
-"""An alignment is its read's only one, or the read has a primary and supplementary ones."""
+"""The kinds of alignment: a read's only one, or the primary or a supplementary one of several."""
 UNLINKED = len(KINDS)
-"""In a row, the kind of a supplementary alignment that has no SA tag to name the others."""
+"""In a row, the kind of a supplementary alignment that has no SA tag to name the read's others."""
 SORT_KEYS = ("contig_number", "start", "read_id", "read_start", "order")
 
 _PASSED_OVER = pysam.FUNMAP | pysam.FSECONDARY
@@ -23,7 +23,10 @@ _KIND_NAMES = (*KINDS, SUPPLEMENTARY)
 
 
 class Locus(NamedTuple):
-    """Loci sort in the order of every output."""
+    """Where an alignment lies on the reference, on its read and in its file.
+
+    Loci sort in the order in which every output lists reads.
+    """
 
     contig_number: int
     start: int
@@ -40,7 +43,7 @@ class Locus(NamedTuple):
     """The id under which the signal is stored: for a split read, its parent's."""
     file: int
     offset: int
-    """With `file`, where `Alignments.record` finds the record."""
+    """The record's place in `file`, from which `Alignments.record` reads it."""
 
     @property
     def is_supplementary(self) -> bool:
@@ -48,13 +51,13 @@ class Locus(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """Tells which sample a record belongs to: by its file, and by a label that it bears."""
+    """Says which sample a record belongs to, by its file and by a label that it carries."""
 
     owners: Sequence[int]
     """For each file of alignments, the number of its sample in a sample sheet."""
     tag: str | None
-    """The label is the value of this tag. Without one, it is the barcode, or else the sample name
-    of the record's read group."""
+    """The BAM tag whose value is the label. If None, the label is the barcode (`BC`), or else the
+    sample name of the record's read group."""
     read_groups: Mapping[str, str]
     """The sample name of each read group, if they name several."""
 
@@ -70,7 +73,10 @@ class Labels(NamedTuple):
 def describe(
     record: pysam.AlignedSegment, file: int, offset: int, order: int, labels: Labels
 ) -> tuple[Any, ...] | None:
-    """The row of a primary or supplementary record. `order` rises along the input files."""
+    """The row of a primary or supplementary record, or None for any other.
+
+    `order` must rise from one record of the input files to the next.
+    """
     flag, end = record.flag, record.reference_end
     if flag & _PASSED_OVER or end is None or record.reference_id < 0:
         return None
@@ -113,14 +119,16 @@ def is_primary(rows: Rows) -> NDArray[np.bool_]:
 
 
 def alignment_hashes(rows: Rows) -> Hashes:
-    """Equal for two primary alignments of one read, and for two of the same part of it, unless
-    they are of different samples."""
+    """Hashes that are equal for duplicate alignments within one sample.
+
+    Duplicates are two primary alignments of one read, or two supplementary ones of the same part.
+    """
     part = np.where(is_primary(rows), 0, rows["read_start"] + 1).astype(np.uint64)
     return hash_ids(rows["read_id"]) + part + (rows["sample"].astype(np.uint64) << np.uint64(48))
 
 
 def _aligned_bases(record: pysam.AlignedSegment, length: int) -> tuple[int, int]:
-    """For a record that does not hold its whole read."""
+    """The start and end of the aligned bases in the whole read, for a hard-clipped record."""
     cigar, clips = record.cigartuples or [], (pysam.CSOFT_CLIP, pysam.CHARD_CLIP)
     before, after = (
         sum(bases for _, bases in takewhile(lambda step: step[0] in clips, steps))

@@ -77,7 +77,7 @@ def map_basecalls(
 
 
 def holds_basecalls(files: Sequence[Path]) -> bool:
-    """Judged by a sample of the fast5 files."""
+    """Whether fast5 files hold basecalls, judging by about twenty of them."""
     return any(any(_stored_basecalls(path)) for path in files[:: len(files) // 20 + 1])
 
 
@@ -92,9 +92,10 @@ def _stored_basecalls(path: Path) -> Iterator[Basecall]:
 
 
 def _aligners(reference: Reference, molecule: Molecule, threads: int) -> list[mappy.Aligner]:
-    """A read that one leaves unmapped goes to the other. Short reads begin with the last.
+    """One aligner or, for RNA on a small reference, a second one with shorter seeds.
 
-    Short or heavily modified RNA needs seeds so short that only a small reference allows them.
+    Short or heavily modified RNA needs such seeds, which are too slow on a large reference. A read
+    that one aligner leaves unmapped goes to the other, and short reads try the second one first.
     """
     presets, size = [_PRESETS[molecule]], sum(reference.lengths.values())
     if molecule == "rna" and size <= _SMALL_REFERENCE:

@@ -1,7 +1,8 @@
-"""A seeded sample of the alignments from all over the reference, whatever a run's regions are.
+"""A seeded sample of alignments from all over the reference, whatever the regions of a run are.
 
-Its cost has a bound however large the files are. Stretches of the reference take turns, in a
-seeded order, to give their first alignments; each round asks for more, until the budget is spent.
+Its cost is bounded however large the files are. The reference is cut into stretches, which are
+visited in a seeded order, and each gives its first few alignments. Every further round takes more
+from each stretch, until the budget is spent.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,12 +14,13 @@ from modcall.reads.alignments import Alignments
 from modcall.reads.ids import hash_ids, pack_ids
 from modcall.reads.regions import Region
 from modcall.reads.rows import Rows, join_rows, sort_order
-from modcall.reads.sites import Sites
+from modcall.reads.sites import ListedSites
 
 BUDGET = 40_000_000
-"""In bases, as are the next four."""
+"""The most aligned bases to look at. The next four constants are in bases too."""
 MOST_AT_ONE_START = 100_000_000
-"""Only past this many does the order of a file's records bear on the pool."""
+"""Alignments that start at one position are taken together, up to this many bases. Only beyond that
+does the sample depend on the order of a file's records."""
 _FIRST_TURN = 400_000
 _LEAST_TURN = 40_000
 _PER_RECORD = 700
@@ -26,8 +28,8 @@ _STRETCHES = 2000
 _INDEX_BIN = 1 << 14
 
 
-def pool_alignments(alignments: Alignments, sites: Sites | None, seed: int) -> Rows:
-    """Primary alignments, sorted, and one for each read."""
+def pool_alignments(alignments: Alignments, sites: ListedSites | None, seed: int) -> Rows:
+    """The rows of the sampled primary alignments, sorted, with one for each read."""
     pool = {}
     waiting = _stretches(alignments, sites, seed)
     quota, spent = _FIRST_TURN, 0
@@ -50,7 +52,10 @@ def pool_alignments(alignments: Alignments, sites: Sites | None, seed: int) -> R
 
 
 def _first_rows(blocks: Iterator[Rows], quota: int) -> tuple[list[Rows], int, bool]:
-    """Rows worth `quota` and all that start with the last; their cost; and whether none is left."""
+    """Take rows until their cost reaches `quota`, and then any that start where the last one does.
+
+    Returns the rows, their cost in bases, and whether they were all that there are.
+    """
     taken: list[Rows] = []
     cost, last = 0, -1
     for rows in blocks:
@@ -64,7 +69,7 @@ def _first_rows(blocks: Iterator[Rows], quota: int) -> tuple[list[Rows], int, bo
     return taken, cost, True
 
 
-def _stretches(alignments: Alignments, sites: Sites | None, seed: int) -> list[Region]:
+def _stretches(alignments: Alignments, sites: ListedSites | None, seed: int) -> list[Region]:
     lengths = alignments.lengths
     size = _INDEX_BIN * (sum(lengths.values()) // (_INDEX_BIN * _STRETCHES) + 1)
     covered = alignments.may_be_covered()
@@ -77,7 +82,9 @@ def _stretches(alignments: Alignments, sites: Sites | None, seed: int) -> list[R
     return [stretches[number] for number in draws.argsort()]
 
 
-def _wanted(lengths: Mapping[str, int], sites: Sites | None) -> Iterable[tuple[str, int, int]]:
+def _wanted(
+    lengths: Mapping[str, int], sites: ListedSites | None
+) -> Iterable[tuple[str, int, int]]:
     for contig, length in lengths.items():
         for start, end in sites.clusters(contig, _INDEX_BIN) if sites else [(0, length)]:
             yield contig, start, end

@@ -18,7 +18,7 @@ class Signal:
     scale: float
     sample_rate: float
     start: int = 0
-    """Where `raw` begins in the stored signal, of which it may be a part."""
+    """The index of the first of these samples in the stored signal, of which they may be a part."""
 
     def samples(self, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> NDArray[np.int16]:
         """The raw samples of several stretches of the stored signal, one after the other."""
@@ -29,11 +29,11 @@ class Signal:
 
 @dataclass(frozen=True)
 class Read:
-    """Sequences run 5' to 3' along the strand that was read, for RNA too."""
+    """A read with its signal. Sequences run 5' to 3' along the strand read, for RNA too."""
 
     id: str
     signal: Signal
-    """All of it, leader included; for a split read, its part of the parent's."""
+    """The whole signal, including the adapter. A split read has its own part of its parent's."""
     basecall: Codes
     """The whole read, soft clips included; hard-clipped bases are `UNKNOWN`."""
     contig: str
@@ -59,6 +59,7 @@ class Candidates:
     index: NDArray[np.int64]
     """Rising indices into `Read.bases`."""
     wanted: NDArray[np.bool_]
-    """False for a neighbour that is only summed out."""
+    """True for a site to call. False for a neighbouring base, whose unknown state is summed over.
+    """
     motif: NDArray[np.uint8] | None = None
-    """The first of the run's motifs that each matches, counted from 1; 0 for none."""
+    """For each, the number of the first of the run's motifs that it matches, from 1; 0 for none."""

@@ -21,21 +21,20 @@ from modcall.errors import ModcallError, ReadSkipped, UsageError
 from modcall.files import kept, writing
 from modcall.reads import loci, reasons
 from modcall.reads.alignments import Alignments
-from modcall.reads.attaching import attach_signal
 from modcall.reads.bam_files import is_unaligned
 from modcall.reads.basecalls import is_fastq
 from modcall.reads.ids import hash_ids, uuid_in
 from modcall.reads.inputs import Inputs, read_id_list
 from modcall.reads.loci import Locus
-from modcall.reads.parts import MinMapq, Part, linked_parts, own_bases
 from modcall.reads.read import Candidates, Read
-from modcall.reads.records import load_kernel, parse_record, trim
+from modcall.reads.records import attach_signal, load_kernel, parse_record, trim
 from modcall.reads.reference import Reference
 from modcall.reads.regions import describe_regions, parse_region
 from modcall.reads.rows import BLOCK_ROWS, Rows, join_rows
 from modcall.reads.signals.base import DAMAGE
 from modcall.reads.signals.index import Location, SignalIndex, describe_damage
 from modcall.reads.speed import check_speed
+from modcall.reads.supplementary import MinMapq, Part, linked_parts, own_bases
 from modcall.reads.targets import WHOLE_READS, Targets, make_targets
 from modcall.workers import Fatal, available_cores
 
@@ -69,7 +68,7 @@ class ReadSet:
             ...
 
     Lists of the reads, and copies of inputs that need one, go to a temporary folder. Given
-    `folder` they go there, and a later run with the same inputs and folder takes them up.
+    `folder` they go there, and a later run with the same inputs and folder reuses them.
 
     If `inputs` pools those of several `samples`, `by_sample` gives each one's reads. Given a `tag`,
     `by_label` gives the reads that have each of its values.
@@ -126,17 +125,19 @@ class ReadSet:
 
     @property
     def regions(self) -> list[str]:
-        """As users type them; none if they cover the whole reference."""
+        """The run's regions as users type them. The list is empty if they cover the whole
+        reference."""
         return describe_regions(self.alignments.regions, self.alignments.lengths)
 
     def by_sample(self) -> list[Self]:
-        """They share this set's open files, and so are not closed themselves."""
+        """A read set for each sample. They share this set's files, so only it is closed."""
         parts = self.alignments.split("sample", range(len(self._samples)))
         counts = self.signals.counts(self._has_file)
         return [*map(self._part, self._samples, parts, counts)]
 
     def by_label(self, labels: Sequence[bytes]) -> list[Self]:
-        """A read without an alignment has no label, so none of these sets counts it."""
+        """A read set for each label. Unaligned reads have no label, so none of the sets counts
+        them."""
         return [self._part(self.inputs, part, 0) for part in self.alignments.split("label", labels)]
 
     def _part(self, inputs: Inputs, alignments: Alignments, signal_count: int) -> Self:
@@ -148,7 +149,8 @@ class ReadSet:
         return part
 
     def targets(self, modifications: Sequence[Modification]) -> Targets:
-        """The sites and motifs of the inputs. Without modifications, whole reads and no site."""
+        """The sites and motifs at which to call these modifications. With none, reads are taken
+        whole."""
         sites, motifs = self.inputs.sites or None, self.inputs.motifs
         if (key := tuple(modifications)) not in self._targets:
             self._targets[key] = make_targets(
@@ -182,7 +184,7 @@ class ReadSet:
         return sorted(self.entries_of(best, targets))
 
     def first_usable(self, rows: Rows, targets: Targets, size: int, seed: int) -> Rows:
-        """At most `size` rows of alignments that will not be set aside, in a seeded order."""
+        """Up to `size` of these rows, in a seeded order, without those that would be skipped."""
         order = hash_ids(rows["read_id"], seed).argsort(kind="stable")
         usable: list[int] = []
         for start in range(0, len(order), step := min(max(size, 1000), BLOCK_ROWS)):
@@ -224,7 +226,10 @@ class ReadSet:
         self.signals.close_files()
 
     def load(self, entry: Entry, targets: Targets) -> tuple[pysam.AlignedSegment, Read, Candidates]:
-        """Raises `ReadSkipped`. It may be used in a forked worker."""
+        """Load an alignment's record, its read with signal, and its candidate sites.
+
+        It raises `ReadSkipped` for a read that cannot be used. It is safe in a forked worker.
+        """
         if entry.reason or not entry.location:
             raise ReadSkipped(entry.reason)
         record = self.alignments.record(entry.locus)
@@ -254,7 +259,7 @@ class ReadSet:
                 log.warning("warning: %s is damaged: %s", path, cause)
 
     def report_fatal(self, fatal: Fatal[Entry]) -> None:
-        """Name a read that killed its worker. A file that hangs is not waited for again."""
+        """Report a read that killed or hung its worker. A file that hung is not read again."""
         entry = fatal.item
         if fatal.hung and entry.location:
             self.signals.abandon(self.signals.file_of(entry.location))
@@ -300,7 +305,11 @@ class ReadSet:
             raise ModcallError(f"found no read{intact} in {self.inputs.name}; check --reads")
 
     def _warn_of_split_reads(self) -> None:
-        """dorado gives each part of a split read a new id, and its FASTQ omits the signal's id."""
+        """Warn if reads of a FASTQ file have no signal, as happens to those that dorado has split.
+
+        dorado gives each part a new id, and its FASTQ does not name the signal that the part is
+        from.
+        """
         if self.damaged or not any(map(is_fastq, self.inputs.basecall_files)):
             return
         missing = 0
@@ -345,7 +354,7 @@ class ReadSet:
 
 
 def _flag_files(files: Sequence[Path], samples: Sequence[Inputs]) -> NDArray[np.bool_]:
-    """By sample and signal file, whether the file is one of the sample's."""
+    """For each sample (rows) and signal file (columns), whether the file is one of the sample's."""
     flags = np.zeros((len(samples), len(files)), np.bool_)
     numbers = {path.resolve(): number for number, path in enumerate(files if samples else ())}
     for row, inputs in zip(flags, samples, strict=True):

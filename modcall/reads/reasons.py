@@ -1,4 +1,4 @@
-"""Why a read has no calls: the reasons that more than one module must know."""
+"""The reasons for which a read can have no calls, as far as several modules need to know them."""
 
 NOT_ALIGNED = "no primary alignment"
 OUTSIDE_REGIONS = "not aligned to the regions"
@@ -15,7 +15,7 @@ SET_ASIDE = frozenset(
     {NOT_ALIGNED, OUTSIDE_REGIONS, UNKNOWN_CONTIG, NOT_LISTED, LOW_QUALITY}
     | {NO_SITE, NO_SIGNAL, DUPLEX, COVERED, UNSCORED}
 )
-"""Nothing went wrong with such reads. Any other reason is a failure."""
+"""The reasons for which a read is left out although nothing went wrong. Any other is a failure."""
 
 DAMAGED = "damaged signal file"
 LOST_SIGNAL = "not in the signal files that could be opened"

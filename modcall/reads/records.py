@@ -1,5 +1,6 @@
-"""From a BAM record to the bases and positions of a read."""
+"""From a BAM record to a `Read`: its bases, their reference positions, and its signal."""
 
+from array import array
 from copy import copy
 from dataclasses import dataclass, replace
 
@@ -12,11 +13,13 @@ from modcall.errors import ReadSkipped
 from modcall.kernels import kernel
 from modcall.reads import reasons
 from modcall.reads.cigar import walk_cigar
+from modcall.reads.read import Read, Signal
 from modcall.reads.reference import Reference
 
 MAX_READ_BASES = 10_000_000
 MIN_IDENTITY = 0.6
-"""Of aligned bases. Real reads exceed 0.8, and a wrong reference gives about 0.25."""
+"""The least fraction of aligned bases that must match the reference. Real reads exceed 0.8, and a
+wrong reference gives about 0.25."""
 
 _CODES = encode(bytes(range(128)).decode())
 _AS_REFERENCE = ord("=")
@@ -42,7 +45,7 @@ def parse_record(record: pysam.AlignedSegment, reference: Reference) -> MappedRe
     read_length = record.infer_read_length() or 0
     if read_length > MAX_READ_BASES:
         raise ReadSkipped(f"more than {MAX_READ_BASES:,} bases")
-    # As SAM text, the CIGAR costs a fraction of what pysam's tuples do; a move table would not.
+    # SAM text is the quickest way to get the CIGAR. Tags, such as a move table, would slow it.
     bare = copy(record)
     bare.set_tags(None)
     try:
@@ -65,7 +68,7 @@ def parse_record(record: pysam.AlignedSegment, reference: Reference) -> MappedRe
 
 
 def _spell_out(record: pysam.AlignedSegment, basecall: Codes) -> None:
-    """The MM tag that the record will get counts the letters of its sequence."""
+    """Replace each `=` in a record's SEQ with its base, because an MM tag counts those letters."""
     operation, length = (record.cigartuples or [(0, 0)])[0]
     stored = reverse_complement(basecall) if record.is_reverse else basecall
     stored = stored[length * (operation == pysam.CHARD_CLIP) :][: record.query_length]
@@ -73,7 +76,7 @@ def _spell_out(record: pysam.AlignedSegment, basecall: Codes) -> None:
 
 
 def trim(read: MappedRead, start: int, end: int) -> MappedRead:
-    """Keep the reference under the called bases `start` to `end`."""
+    """Keep only the part of the reference that the called bases `start` to `end` are aligned to."""
     inside = np.flatnonzero((read.basecall_index >= start) & (read.basecall_index < end))
     if not len(inside):
         raise ReadSkipped(reasons.COVERED)
@@ -83,7 +86,7 @@ def trim(read: MappedRead, start: int, end: int) -> MappedRead:
 
 
 def load_kernel() -> None:
-    """Do once, before workers are forked, what each would otherwise do at its first read."""
+    """Load the compiled kernel before workers are forked, so that each need not do it again."""
     nothing = np.frombuffer(b"", np.uint8)
     _lay_out(nothing, nothing, 0, encode(""), 0, False)
 
@@ -97,7 +100,10 @@ def _lay_out(
     start: int,
     is_reverse: bool,
 ) -> tuple[Codes, Codes, NDArray[np.int64], NDArray[np.int32], float]:
-    """The arrays of `MappedRead`, and the identity of the aligned bases. `span` is used up."""
+    """The arrays of a `MappedRead`, and the fraction of aligned bases that match the reference.
+
+    `span` is the reference under the alignment, and is overwritten.
+    """
     positions, index, clip = walk_cigar(cigar, start, start + len(span))
     basecall, bases = np.empty(read_length, np.uint8), span[: len(index)]
     basecall[:] = UNKNOWN
@@ -128,3 +134,48 @@ def _lay_out(
             index[low] = last if last < 0 else read_length - 1 - last
             index[high] = first if first < 0 else read_length - 1 - first
     return basecall, bases, positions, index, same / known if known else 1.0
+
+
+PLAUSIBLE_PICOAMPS = (20, 400)
+"""The range in which a read's median current must lie for its calibration to be believed."""
+_SAMPLES_CHECKED = 40
+_FEWEST_SAMPLES_PER_BASE = 4
+
+
+def attach_signal(record: pysam.AlignedSegment, mapped: MappedRead, signal: Signal) -> Read:
+    """Join a mapped read to its signal.
+
+    A split read gets its own part of its parent's signal, if its `sp` and `ns` tags are plausible.
+    Move tables and trimming (`mv`, `ts`) are often stale or shifted, and the engine finds the read
+    just as well without them. They are only used to reject an `ns` that would cut the read short.
+    """
+    if record.has_tag("pi"):
+        start, size = _integer_tag(record, "sp") or 0, _integer_tag(record, "ns") or 0
+        shortest = _FEWEST_SAMPLES_PER_BASE * len(mapped.basecall)
+        start = start if 0 <= start <= len(signal.raw) - shortest else 0
+        end = start + size if size >= max(shortest, _end_of_moves(record)) else None
+        signal = replace(signal, raw=signal.raw[start:end], start=start)
+    _check_calibration(signal)
+    return Read(str(record.query_name), signal, **vars(mapped))
+
+
+def _end_of_moves(record: pysam.AlignedSegment) -> int:
+    moves = record.get_tag("mv") if record.has_tag("mv") else None
+    if not (isinstance(moves, array) and moves):
+        return 0
+    return max(_integer_tag(record, "ts") or 0, 0) + moves[0] * (len(moves) - 1)
+
+
+def _check_calibration(signal: Signal) -> None:
+    if not len(signal.raw):
+        raise ReadSkipped("signal too short for its basecall")
+    sample = sorted(signal.raw[:: len(signal.raw) // _SAMPLES_CHECKED + 1].tolist())
+    median = (sample[len(sample) // 2] + signal.offset) * signal.scale
+    low, high = PLAUSIBLE_PICOAMPS
+    if not (0 < signal.scale < 1 and low < median < high and 0 < signal.sample_rate < 1e6):
+        raise ReadSkipped("implausible calibration of the signal")
+
+
+def _integer_tag(record: pysam.AlignedSegment, name: str) -> int | None:
+    value = record.get_tag(name) if record.has_tag(name) else None
+    return value if isinstance(value, int) else None

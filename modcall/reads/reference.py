@@ -1,4 +1,4 @@
-"""The reference sequence. No index is needed, written beside it, or trusted blindly."""
+"""Reading the reference FASTA. It needs no index, and any index is checked before use."""
 
 import gzip
 import logging
@@ -26,7 +26,7 @@ from modcall.files import kept, open_text, writing
 log = logging.getLogger(__name__)
 
 MAX_CONTIG_LENGTH = 2**31 - 1
-"""BAM's limit."""
+"""The longest contig that a BAM file can describe."""
 
 _AHEAD, _MOST_HELD = 1 << 16, 1 << 22
 _COPY = "reference.fa"
@@ -36,12 +36,12 @@ _CONTIGS_CHECKED = 200
 _LETTERS = b"ACGTUNRYSWKMBDHVXacgtunryswkmbdhvx-*."
 _LETTER_OR_NULL = bytes(byte if byte in _LETTERS else 0 for byte in range(256))
 _TITLE = re.compile(r"\n([>;#].*)")
-"""Or a comment."""
+"""Matches the title line of a sequence, or a comment line."""
 _SPACE = b" \t\r\n"
 
 
 class _IndexRow(NamedTuple):
-    """Of a `.fai` file."""
+    """A row of a `.fai` file, without the contig's name."""
 
     length: int
     offset: int
@@ -114,7 +114,8 @@ class Reference:
 
     @property
     def _file(self) -> pysam.FastaFile:
-        """An open file has one position, so each process and thread has its own."""
+        """The open FASTA file. Each process and thread has its own, because reading moves its
+        position."""
         user = os.getpid(), threading.get_ident()
         if user not in self._files:
             try:
@@ -138,9 +139,9 @@ class Reference:
 
 
 def _has_sound_index(path: Path) -> bool:
-    """Whether names, first lines and ends lie where the index says, for a sample of contigs.
+    """Whether a sample of the contigs have their names, first lines and ends where the index says.
 
-    htslib checks none of this, and would return other bases without a word.
+    htslib checks none of this, and would silently return the wrong bases.
     """
     fai, gzi = Path(f"{path}.fai"), Path(f"{path}.gzi")
     try:
@@ -175,7 +176,10 @@ def _lies_at(name: str, row: _IndexRow, read: Callable[[int, int], bytes], is_la
 
 
 def _read_bytes(path: Path, blocks: NDArray[np.int64] | None, start: int, end: int) -> bytes:
-    """For a bgzip file, `blocks` has the packed and the unpacked offset of each block in turn."""
+    """Read from `start` to `end` of a file's uncompressed content.
+
+    For a bgzip file, `blocks` has the compressed and the uncompressed offset of each block in turn.
+    """
     if blocks is None:
         with path.open("rb", buffering=0) as file:
             file.seek(start)
@@ -188,7 +192,7 @@ def _read_bytes(path: Path, blocks: NDArray[np.int64] | None, start: int, end: i
 
 
 def _write_clean(source: Path, target: Path) -> None:
-    """Copy a FASTA file with each sequence on one line. htslib refuses or misreads any flaw."""
+    """Copy a FASTA file with each sequence on one line, because htslib misreads irregular ones."""
     lengths: dict[str, int] = {}
     contig = None
     with target.open("wb") as copy:
@@ -221,7 +225,10 @@ def _write_clean(source: Path, target: Path) -> None:
 
 
 def _pieces(path: Path) -> Iterator[str | bytes]:
-    """Contig names as text and, after each, its sequence as bytes: 0 for what is no nucleotide."""
+    """Yield each contig's name as text, followed by pieces of its sequence as bytes.
+
+    A letter that is not a nucleotide becomes a zero byte.
+    """
     with open_text(path) as text:
         while block := text.read(_BLOCK_CHARACTERS) + text.readline():
             has_titles = any(mark in block for mark in ">;#")

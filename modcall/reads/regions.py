@@ -55,7 +55,7 @@ def join_regions(regions: Iterable[Region], contigs: Iterable[str]) -> list[Regi
 
 
 def describe_regions(joined: Iterable[Region], lengths: Mapping[str, int]) -> list[str]:
-    """As users type them; none if they cover everything."""
+    """The regions as users type them. The list is empty if they cover the whole reference."""
     joined = list(joined)
     whole = (Region(contig, 0, length) for contig, length in lengths.items())
     is_everything = len(joined) == len(lengths) and joined == list(whole)
@@ -81,7 +81,7 @@ class Intervals:
         return touching.start < touching.stop
 
     def contains(self, positions: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Test positions that rise or fall, at a cost that depends only on their span."""
+        """Whether each position is in an interval. The positions must be sorted, up or down."""
         if not len(positions):
             return np.zeros(0, np.bool_)
         low, high = sorted((int(positions[0]), int(positions[-1])))

@@ -1,4 +1,4 @@
-"""Lists with a row for every read. They lie on disk, and the workers sort them."""
+"""Large structured arrays with a row for every read, kept on disk and sorted in parallel."""
 
 import mmap
 from bisect import bisect_left
@@ -20,11 +20,11 @@ BLOCK_ROWS = 1 << 15
 _ROWS_PER_SAMPLE = 256
 _SAMPLES_PER_TASK = 512
 _FEW_ROWS = 20_000
-"""Not worth starting a worker for."""
+"""Fewer rows than this are merged without starting a worker."""
 
 
 class RowFile:
-    """A structured array in a `.npy` file. Reading a part of it holds no more in memory."""
+    """A structured array in a `.npy` file, any part of which can be read on its own."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,7 +57,8 @@ class RowFile:
         return (self.read(start, start + BLOCK_ROWS) for start in range(0, len(self), BLOCK_ROWS))
 
     def mapped(self) -> Rows:
-        """For searches. The pages that they touch are held until the array is dropped."""
+        """The whole array mapped into memory, for binary searches. Only the pages they touch are
+        loaded."""
         with self.path.open("rb") as file:
             memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.frombuffer(memory, self.dtype, offset=self._start)
@@ -67,7 +68,7 @@ class RowFile:
 
 
 def join_rows(parts: Sequence[Rows]) -> Rows:
-    """Text columns take the widest of their widths."""
+    """Concatenate structured arrays. Each text column gets the largest of its widths."""
     dtype = reduce(np.promote_types, {part.dtype for part in parts})
     return np.concatenate([part.astype(dtype, copy=False) for part in parts])
 

@@ -1,4 +1,4 @@
-"""Checking the chemistry against the signal's pace, where the metadata cannot be relied on."""
+"""Checking the chemistry against the signal's speed and sample rate, as metadata can be wrong."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,22 +16,22 @@ if TYPE_CHECKING:
     from modcall.reads.readset import ReadSet
 
 _LEAST_BASES = 1000
-"""In shorter reads, the adapter and the stall before it take too much of the time."""
+"""Speed is measured on reads this long. In shorter ones, the adapter takes too much of the time."""
 _ALIGNMENTS_SEARCHED = 500
 _LEAST_READS, _MOST_READS = 8, 16
 _MARGIN = 1.15
 
 
 class _Pace(NamedTuple):
-    """Either is NaN if too few reads tell."""
+    """The measured sample rate and speed. Either is NaN if there are too few reads to tell."""
 
     sample_rate: float
     bases_per_second: float
-    """Reached by a quarter of the reads, since stalls only ever slow one down."""
+    """The upper quartile of the reads' speeds, because stalls can only slow a read down."""
 
 
 def check_speed(reads: "ReadSet") -> None:
-    """Refuse a slow mode, and a `--chemistry` against which both metadata and signal speak."""
+    """Refuse a run in a slow mode, or a `--chemistry` that both metadata and signal contradict."""
     chemistry, slow = reads.chemistry, SLOW_MODES.get(reads.chemistry.name)
     recorded = {detect_chemistry(run) for run in reads.signals.runs} - {chemistry}
     overruled = [other for other in recorded if isinstance(other, Chemistry)]
@@ -54,14 +54,17 @@ def check_speed(reads: "ReadSet") -> None:
 
 
 def _speaks_for(pace: _Pace, one: Chemistry, other: Chemistry) -> bool:
-    """For the pairs whose tables are so alike that the signal of one aligns to the other's."""
+    """Whether the signal's pace is clearly that of chemistry `one` and not of `other`.
+
+    This separates chemistries whose tables are so alike that one's signal aligns to the other's.
+    """
     if one.molecule != other.molecule:
         return False
     name = "sample_rate" if one.molecule == "rna" else "bases_per_second"
-    seen, own, rival = (getattr(source, name) for source in (pace, one, other))
-    middle = sqrt(own * rival)
-    are_apart = max(own, rival) > _MARGIN * min(own, rival)
-    return are_apart and (seen < middle if own < rival else seen > middle)
+    seen, own, theirs = (getattr(source, name) for source in (pace, one, other))
+    middle = sqrt(own * theirs)
+    are_apart = max(own, theirs) > _MARGIN * min(own, theirs)
+    return are_apart and (seen < middle if own < theirs else seen > middle)
 
 
 def _measure(reads: "ReadSet") -> _Pace:

@@ -1,4 +1,4 @@
-"""Which bases of a read are to be called, and which are only unknown neighbours."""
+"""Choosing which bases of a read are called, and which are neighbours that may be modified too."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from modcall.reads.read import Candidates
 from modcall.reads.records import MappedRead
 from modcall.reads.reference import Reference
 from modcall.reads.regions import Intervals, Region
-from modcall.reads.sites import Sites, read_sites
+from modcall.reads.sites import ListedSites, read_sites
 
 log = logging.getLogger(__name__)
 
@@ -28,15 +28,19 @@ _NEIGHBOUR = 255
 
 @dataclass(frozen=True)
 class Targets:
-    """With `sites`, the motifs only add neighbours; without, they are the sites."""
+    """Where a run looks for modifications.
+
+    Without `sites`, the matches of the motifs are called. With `sites`, those are called, and the
+    matches of the motifs are only neighbours.
+    """
 
     parents: str
     """The bases that may be modified; empty for a job that takes whole reads and has no sites."""
     motifs: tuple[Motif, ...]
-    sites: Sites | None
+    sites: ListedSites | None
     regions: Mapping[str, Intervals] | None
     neighbours: tuple[Motif, ...] = ()
-    """Where else a base may be modified. These are never sites."""
+    """Further motifs at which a base may be modified. Their matches are never called."""
 
     def in_regions(self, contig: str, start: int, end: int) -> bool:
         if self.regions is None:
@@ -49,7 +53,10 @@ class Targets:
         )
 
     def candidates(self, read: MappedRead) -> Candidates:
-        """Regions change what is wanted, never what is a candidate, so they change no call."""
+        """The bases of a read that may be modified, and which of them are to be called.
+
+        Bases outside the regions remain candidates, so that choosing a region changes no call.
+        """
         rows = np.zeros((3, len(read.bases)), np.uint8)
         _match(read.bases, self._patterns, matched := rows[0], rows[1], rows[2])
         if self.sites is None:
@@ -70,7 +77,8 @@ class Targets:
 
     @cached_property
     def _patterns(self) -> Integers:
-        """For `_match`; the motif that counts most comes last."""
+        """The motifs as rows for `_match`. A later row overrides an earlier one, so motif 1 is
+        last."""
         labelled = [(motif, _NEIGHBOUR) for motif in self.neighbours]
         labelled += reversed([(motif, number) for number, motif in enumerate(self.motifs, 1)])
         rows = np.zeros((len(labelled), 3 + max([0, *(len(m.pattern) for m, _ in labelled)])), int)
@@ -86,9 +94,10 @@ WHOLE_READS = Targets("", (), None, None)
 
 @lean_kernel
 def _match(bases: Codes, patterns: Integers, matched: Codes, bits: Codes, fits: Codes) -> None:
-    """Label the modifiable base of each match. Every inner loop vectorises.
+    """Write each pattern's label into `matched`, at the modifiable base of each of its matches.
 
-    A pattern has its label, offset and length, and then for each letter a bit for each base.
+    A row of `patterns` holds the label, the offset, the length, and then for each letter a bit mask
+    of the bases that it allows. `bits` and `fits` are scratch space. Every inner loop vectorises.
     """
     for i in range(len(bases)):
         base = bases[i]
@@ -115,7 +124,10 @@ def make_targets(
     motifs: Sequence[str],
     regions: Sequence[Region],
 ) -> Targets:
-    """`regions` are sorted and disjoint; none stands for the whole reference."""
+    """Parse and check the sites and motifs.
+
+    `regions` must be sorted and disjoint. If there are none, the whole reference is used.
+    """
     by_contig = {
         contig: Intervals.union(*np.array([region[1:] for region in group], np.uint32).T)
         for contig, group in groupby(regions, key=lambda region: region.contig)

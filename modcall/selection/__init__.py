@@ -1,1 +1,1 @@
-"""The paper's choice of sites with certain truth, and of few reads that cover many k-mers."""
+"""The paper's protocol for choosing sites of known state, and few reads that cover many k-mers."""

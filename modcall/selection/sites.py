@@ -1,5 +1,6 @@
-"""Sites whose state bisulfite replicates agree on."""
+"""`modcall select-sites`: choosing the sites on whose state all bisulfite replicates agree."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,19 +10,34 @@ import polars as pl
 from numpy.typing import NDArray
 
 from modcall.chemistry.modifications import Modification
+from modcall.chemistry.motifs import Motif
 from modcall.errors import ModcallError, UsageError
 from modcall.files import open_output
-from modcall.formats.frames import sorted_unique, write_bed
+from modcall.formats import levels
+from modcall.formats.context import check_fraction_on_base, on_motif
+from modcall.formats.frames import (
+    SITE_COLUMNS,
+    count_contigs,
+    distinct,
+    require_shared_contig,
+    site_keys,
+    sorted_unique,
+    warn_of_contigs,
+    write_bed,
+)
+from modcall.formats.labels import interpret
 from modcall.formats.levels import Confidence
 from modcall.formats.sorting import SortedRows
+from modcall.progress import progress
 from modcall.reads.reference import Reference
-from modcall.selection.replicates import Replicates
+
+log = logging.getLogger(__name__)
 
 WINDOW = 1 << 21
-"""Bases whose sites are in memory together."""
+"""The sites of this many bases are held in memory at once."""
 
 Keys = NDArray[np.int64]
-"""Sites on a `_Genome`, each as 2 x position, plus 1 on the minus strand."""
+"""Sites, each as twice its position on a `_Genome`, plus 1 if it is on the minus strand."""
 
 
 def select_sites(
@@ -35,11 +51,12 @@ def select_sites(
     min_gap: int = 12,
     seed: int = 0,
 ) -> Counter[str]:
-    """Write a truth BED from replicates, each one or more files of levels, and count its classes.
+    """Write a truth BED from bisulfite replicates, each of which is one or more files.
 
-    It holds every site that is confidently modified in all replicates, and a Poisson sample of
-    those that are confidently canonical in all, `min_gap` bases from any other site written.
-    The counts are of `modified` and `canonical` sites, and the `confident` ones sampled from.
+    The BED holds every site that is confidently modified in all replicates. It also holds a Poisson
+    sample of the sites that are confidently unmodified in all, each at least `min_gap` bases from
+    any other site written. Returns how many `modified` and `canonical` sites were written, and how
+    many `confident` unmodified ones there were to sample from.
     """
     if mean_gap < min_gap:
         raise UsageError(
@@ -68,7 +85,7 @@ def select_sites(
 
 
 class _Genome:
-    """Contigs laid end to end, `gap` bases apart, so that their number costs no time."""
+    """Contigs laid end to end, `gap` bases apart, so that many contigs are processed as one."""
 
     def __init__(self, lengths: Mapping[str, int], gap: int) -> None:
         self._contigs = pl.Series(list(lengths), dtype=pl.Categorical)
@@ -118,7 +135,8 @@ def _away_from(keys: Keys, others: Keys, gap: int) -> Keys:
 
 
 def _draw(keys: Keys, mean_gap: float, min_gap: int, random: np.random.Generator) -> Keys:
-    """Run a Poisson process that rests `min_gap` bases after each event; take the next site."""
+    """Draw sites by a Poisson process along the genome, which pauses `min_gap` bases after each
+    event. Each event selects the next site."""
     if not len(keys):
         return keys
     start, end = keys[0] >> 1, keys[-1] >> 1
@@ -126,3 +144,110 @@ def _draw(keys: Keys, mean_gap: float, min_gap: int, random: np.random.Generator
     gaps = min_gap + random.exponential(mean_gap - min_gap, int(2 * (end - start) / mean_gap) + 50)
     events = start + np.cumsum(gaps) - gaps[0]
     return keys[np.searchsorted(keys, 2 * events[events <= end].astype(int))]
+
+
+_NO_STRANDS = "the bisulfite files give no strands; add --reference"
+
+
+class Replicates:
+    """Reads replicates, each one or more files in any order, and keeps their confident sites."""
+
+    def __init__(
+        self,
+        replicates: Sequence[Sequence[Path]],
+        modification: Modification,
+        confidence: Confidence,
+        reference: Reference | None,
+        scratch: Path,
+    ) -> None:
+        self._replicates, self._modification, self._reference = replicates, modification, reference
+        self._sites_by_contig: list[Counter[str]] = [Counter() for _ in replicates]
+        self._ends: dict[str, int] = {}
+        self._rows = SortedRows(self._confident_sites(confidence), scratch=scratch)
+        self.ends = {contig: self._ends.get(contig, 0) for contig in self._shared_contigs()}
+        """The shared contigs, in order, each with the end of its last confident site."""
+
+    def agreed_sites(self) -> Iterator[pl.DataFrame]:
+        """The sites that all replicates find modified, or all find unmodified.
+
+        For a file without strands, the reference says which strand holds the base.
+        """
+        base, positions, kept = self._modification.parent, 0, 0
+        contigs = pl.Series(list(self.ends), dtype=pl.Categorical).implode()
+        for chunk in self._rows:
+            rows = _unanimous(chunk, len(self._replicates)).filter(pl.col("contig").is_in(contigs))
+            keys = site_keys(rows)
+            distinct_positions = len(sorted_unique([keys >> 1]))
+            if self._reference:
+                rows = rows.filter(on_motif(rows, self._reference, Motif(base, 0)))
+            elif distinct_positions < len(keys):
+                raise UsageError(_NO_STRANDS)
+            positions, kept = positions + distinct_positions, kept + rows.height
+            yield rows
+        if self._reference:
+            check_fraction_on_base(kept, positions, base, self._replicates[0][0], self._reference)
+
+    def _confident_sites(self, confidence: Confidence) -> Iterator[pl.DataFrame]:
+        modified = pl.col("level") >= confidence.modified_percent / 100
+        canonical = pl.col("any_level") <= confidence.canonical_percent / 100
+        covered = pl.col("coverage") >= confidence.min_coverage
+        for number, paths in enumerate(self._replicates):
+            for rows in (rows for path in paths for rows in self._levels(path)):
+                self._sites_by_contig[number].update(count_contigs(rows))
+                confident = rows.filter(covered, modified | canonical).select(
+                    *SITE_COLUMNS, modified=modified, replicate=pl.lit(number, pl.UInt16)
+                )
+                for contig, last in confident.group_by("contig").agg(pl.max("position")).rows():
+                    self._ends[contig] = max(self._ends.get(contig, 0), last + 1)
+                yield confident
+
+    def _levels(self, path: Path) -> Iterator[pl.DataFrame]:
+        reader = levels.find_reader(path, self._reference)
+        if reader is None:
+            raise ModcallError(
+                f"{path} is not a bedMethyl, Bismark .cov, Bismark CpG report or MethylDackel "
+                "file; give one of those, or a folder of modcall call"
+            )
+        mod, total = self._modification.name, 0
+        with progress(f"Reading {path.name}", None):
+            for rows in reader():
+                meanings = interpret(
+                    distinct(rows, "label"), [mod], {mod: self._modification.bed_code}
+                )
+                wanted = [label for label, meaning in meanings.items() if meaning == mod]
+                own = rows.filter(pl.col("label").is_in(wanted))
+                if own["minus"].has_nulls() and not self._reference:
+                    raise UsageError(_NO_STRANDS)
+                total += own.height
+                # With a reference, a strand is unknown only on contigs that it lacks.
+                yield own.with_columns(pl.col("minus").fill_null(False))
+        if not total:
+            raise ModcallError(f"{path} has no covered site of {mod}; check --mod")
+        log.info("Read %s", path)
+
+    def _shared_contigs(self) -> list[str]:
+        names = [paths[0] for paths in self._replicates]
+        shared = set(self._sites_by_contig[0])
+        for path, counts in zip(names, self._sites_by_contig, strict=True):
+            require_shared_contig(path, counts, names[0], shared)
+            shared &= counts.keys()
+        ordered, everywhere = sorted(shared), "every replicate"
+        if self._reference:
+            self._reference.check_names(ordered, names[0])
+            ordered = [contig for contig in self._reference.lengths if contig in shared]
+            everywhere += f" and {self._reference.path}"
+        for path, counts in zip(names, self._sites_by_contig, strict=True):
+            lost = {contig: counts[contig] for contig in counts.keys() - set(ordered)}
+            warn_of_contigs(path, lost, "sites", everywhere)
+        return ordered
+
+
+def _unanimous(rows: pl.DataFrame, replicates: int) -> pl.DataFrame:
+    """One row for each site on which all replicates agree. The rows are sorted by site."""
+    keys, replicate, modified = site_keys(rows), rows["replicate"].to_numpy(), rows["modified"]
+    is_first = np.diff(keys, prepend=-1) != 0
+    site = np.cumsum(is_first) - 1
+    replicates_seen = np.bincount(site, is_first | (np.diff(replicate, prepend=0) != 0))
+    fraction_modified = np.bincount(site, modified) / np.bincount(site)
+    agreed = (replicates_seen == replicates) & (fraction_modified % 1 == 0)
+    return rows.drop("replicate")[np.flatnonzero(is_first)[agreed]]

@@ -1,1 +1,1 @@
-"""Runs whose every modification is known: made up, or planted in real reads."""
+"""Runs in which every modification is known: synthetic reads, or real reads with planted signal."""

@@ -1,10 +1,12 @@
-"""How signal departs from a table's levels: by the table's errors, and a modification's effects.
+"""How simulated signal departs from a table: by the table's errors, and by a modification's
+effects.
 
-Each function gives rows of the level, the log noise and the log dwell, in units of their usual SD,
-with a column for each base. The column is for the k-mer that has that base at its centre.
+Deviations are arrays with three rows: the level, the log noise and the log dwell, each in units of
+its usual SD. They have a column for each base, which applies to the k-mer centred on that base.
 """
 
 import json
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +16,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from modcall.chemistry.bases import Codes
 from modcall.chemistry.pores import Chemistry
+from modcall.errors import UsageError
+from modcall.predict.detectability import detectability
 from modcall.reads.ids import hash_ids
-from modcall.tables.table import EFFECT_REACH, Floats, KmerTable, rolling_kmers
+from modcall.tables.table import EFFECT_REACH, Effects, Floats, KmerTable, all_kmers, rolling_kmers
 
 ERROR_SIZES = Path(__file__).with_name("data") / "error_sizes.json"
 RUN_KMER = 5
@@ -27,20 +31,20 @@ _DRAWS = 1 << 16
 
 
 class ErrorSizes(NamedTuple):
-    """Of real unmodified reads, as `benchmarks/measure_errors.py` measures them."""
+    """A table's errors on real unmodified reads, as measured by `benchmarks/measure_errors.py`."""
 
     noise_sd: float
-    """With `dwell_sd`: the usual SD of a k-mer's log noise, and of its log dwell. The usual SD of
-    its level is the table's spread."""
+    """The usual SD of a k-mer's log noise. For the level, the usual SD is the table's spread."""
     dwell_sd: float
+    """The usual SD of a k-mer's log dwell."""
     position: tuple[float, float, float]
-    """The SD of what all reads at a position share, in level, noise and dwell."""
+    """The SD of the error that all reads have at one position, in level, noise and dwell."""
     run: tuple[float, float, float]
-    """The SD of what all of a run's positions with the same central 5-mer share."""
+    """The SD of the error that one run has at all positions with the same central 5-mer."""
     degrees_of_freedom: float
-    """Of the Student's t distribution that the errors follow."""
+    """The degrees of freedom of the Student's t distribution that the errors follow."""
     neighbour_correlation: float
-    """Between the errors of adjacent positions."""
+    """The correlation between the errors of adjacent positions."""
 
 
 @cache
@@ -49,7 +53,7 @@ def error_sizes(chemistry: Chemistry) -> ErrorSizes:
 
 
 def position_errors(bases: Codes, sizes: ErrorSizes) -> Floats:
-    """The error of each position, which its wider sequence context decides."""
+    """The error at each position, as a pseudo-random function of its wider sequence context."""
     letters = np.pad(bases + np.uint8(1), (_CONTEXT // 2 + 1, _CONTEXT // 2), constant_values=1)
     contexts = sliding_window_view(letters, _CONTEXT).copy().view(f"S{_CONTEXT}")[:, 0]
     draws = _heavy_tailed(0, _DRAWS, sizes.degrees_of_freedom)[:, hash_ids(contexts) % _DRAWS]
@@ -80,3 +84,39 @@ def _heavy_tailed(seed: int, count: int, degrees_of_freedom: float) -> Floats:
     """Three rows of draws from Student's t, scaled to a variance of 1."""
     draws = np.random.default_rng(seed).standard_t(degrees_of_freedom, (3, count))
     return draws * np.sqrt(1 - 2 / degrees_of_freedom)
+
+
+def with_effect(table: KmerTable, separation: float) -> KmerTable:
+    """Scale a table so that an isolated site of each modification has this separation, in SDs.
+
+    The result is the truth of a simulation, so its uncertainties are zero.
+    """
+    indices = range(len(table.modifications))
+    for index in indices:
+        if separation and not detectability(table, index).separation:
+            name = table.modifications[index].name
+            raise UsageError(f"the table gives {name} no shift, so --effect cannot scale it")
+    scaled, factors = table, np.full(len(indices), float(separation > 0))
+    # Scaling also changes the spreads, on which the separation depends, so it is repeated.
+    for _ in range(3 if separation else 0):
+        factors *= [separation / detectability(scaled, index).separation for index in indices]
+        scaled = _scaled(table, factors)
+    notes = {**table.provenance, "scaled_to": f"{separation:g} SD"}
+    return replace(_scaled(table, factors), provenance=notes)
+
+
+def _scaled(table: KmerTable, factors: Floats) -> KmerTable:
+    """Multiply each modification's shifts by a factor. A k-mer with several takes their mean."""
+    by_code, windows = np.concatenate([np.zeros(4), factors]), []
+    for window in table.shifts:
+        kmers = all_kmers(table.letters, window.width)
+        factor = by_code[kmers].sum(axis=1) / (kmers >= 4).sum(axis=1).clip(1)
+        # A change of spread is never enlarged, because that could make the spread negative.
+        level, spread = factor * window.level, factor.clip(max=1) * window.spread
+        uncertainty = np.zeros_like(window.uncertainty)
+        windows.append(replace(window, level=level, spread=spread, uncertainty=uncertainty))
+    effects = (
+        Effects(factor * own.mean, np.zeros_like(own.uncertainty))
+        for own, factor in zip(table.effects, factors, strict=False)
+    )
+    return replace(table, shifts=tuple(windows), effects=tuple(effects))

@@ -1,4 +1,4 @@
-"""Which bases of which reads are modified."""
+"""Deciding which bases of which reads are modified."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from modcall.chemistry.modifications import Modification
 from modcall.chemistry.motifs import Motif, is_any_of, parse_motif
 from modcall.errors import UsageError
 from modcall.reads.ids import Hashes, hash_ids, pack_ids
-from modcall.reads.sites import Sites
+from modcall.reads.sites import ListedSites
 from modcall.simulation.settings import Settings
 from modcall.tables.table import Floats, parent_codes
 
@@ -43,18 +43,20 @@ class Strand:
 
 
 class Molecule(NamedTuple):
+    """A strand together with the modifications that were drawn for it."""
+
     strand: Strand
     marked: Codes
     """The strand's bases, with the table's code at each modified site."""
     tracts: Sequence[tuple[int, int]]
-    """The start and end of each on the reference, in its order."""
+    """The start and end of each tract on the reference, in rising order."""
 
 
 class Placement:
     """Finds the sites of a strand, and draws their modifications as the settings ask."""
 
     def __init__(
-        self, modifications: Sequence[Modification], settings: Settings, listed: Sites | None
+        self, modifications: Sequence[Modification], settings: Settings, listed: ListedSites | None
     ) -> None:
         self._settings, self._listed = settings, listed
         self._parent_letters = "".join(modification.parent for modification in modifications)
@@ -99,22 +101,22 @@ class Placement:
         return Molecule(strand, marked, tracts)
 
     def site_truth(self, sites: Strand) -> tuple[Codes, Floats]:
-        """For the pattern `sites`: each site's code, and the fraction of molecules that carry it.
+        """For `--pattern sites`: each site's code, and the fraction of molecules that are modified.
 
-        The draws are hashes of the seed and the site, so a genome of any size needs no list.
+        The draws are hashes of the seed and the position, so no list of the genome's sites is kept.
         """
         name = pack_ids([sites.sign + sites.contig])
         seed = self._settings.seed if self._settings.site_seed is None else self._settings.site_seed
         seed = int(hash_ids(name, seed)[0])
         text = sites.positions.astype("S12")
-        chance, rank, choice = (_uniform(hash_ids(text, seed + n)) for n in range(3))
-        is_modified = chance < self._settings.share
+        draw, rank, choice = (_uniform(hash_ids(text, seed + n)) for n in range(3))
+        is_modified = draw < self._settings.share
         low, high = self._settings.site_fraction
         codes = np.where(is_modified, self._modified_codes(sites.bases, choice), sites.bases)
         return codes, np.where(is_modified, low + (high - low) * rank, 0)
 
     def _modified_codes(self, bases: Codes, uniform: Floats) -> Codes:
-        """Give each base one of its modifications, with equal chances."""
+        """Give each base one of its modifications, each with equal probability."""
         marked = bases.copy()
         for parent in np.unique(self._parents[4:]):
             codes, own = 4 + np.flatnonzero(self._parents[4:] == parent), bases == parent
@@ -127,7 +129,7 @@ def _uniform(hashes: Hashes) -> Floats:
 
 
 def _draw_tracts(strand: Strand, mean: int, random: Generator) -> list[tuple[int, int]]:
-    """Tracts and gaps take turns, from well before the fragment, so that it may start in either."""
+    """Draw alternating tracts and gaps from well before the read, so it may start in either."""
     start, end = strand.start, int(strand.positions.max()) + 1
     tracts, at = [], start - int(random.integers(4 * mean, 6 * mean))
     while at < end:

@@ -32,13 +32,13 @@ from modcall.tables.table import Floats, KmerTable
 log = logging.getLogger(__name__)
 
 _STALE_TAGS = ("mv", "ts", "ns", "pi", "sp", "SA", "MM", "ML", "MN", "Mm", "Ml")
-"""These describe the signal as it was, or alignments that are not written."""
+"""Tags that are dropped, because they describe the original signal or unwritten alignments."""
 _LARGEST_LOG_CHANGE = 2.0
-"""Of noise or dwell. The effects of many neighbouring sites would otherwise add without bound."""
+"""The limit on the change of log noise or log dwell, where many neighbouring sites' effects add."""
 
 
-class Background:
-    """Real reads. Each is written once, with its primary alignment and under its own id."""
+class PlantedReads:
+    """Real reads with planted modifications. Each keeps its id and its primary alignment."""
 
     def __init__(
         self, table: KmerTable, settings: Settings, placement: Placement, source: ReadSet
@@ -74,7 +74,7 @@ class Background:
         log.info("Planted in %d reads of %s%s", planted, self._source.inputs.name, why)
 
     def sites(self) -> list[Strand]:
-        """The sites that the reads cover; known once `reads` is exhausted."""
+        """The sites that the reads cover. They are known only once `reads` is exhausted."""
         joined = []
         for (contig, is_reverse), parts in self._covered.items():
             every = np.concatenate([part.positions for part in parts])

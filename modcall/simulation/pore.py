@@ -23,35 +23,36 @@ from modcall.tables.table import Floats, KmerTable, parent_codes
 _PA_PER_STEP = 0.177
 
 _EVENT_SPREAD = 0.85
-"""The SD of an event's level, in a table's spreads. Sample noise makes up the rest."""
+"""The SD of an event's true level, as a fraction of the table's spread. The noise of the samples
+makes up the rest."""
 _NEIGHBOUR_WEIGHT = 0.3
-_STALL_CHANCE = 0.002
-_SPIKE_CHANCE = 1e-4
+_STALL_PROBABILITY = 0.002
+_SPIKE_PROBABILITY = 1e-4
 
 
 @dataclass(frozen=True)
-class Trace:
+class PoreTrace:
     signal: Signal
     starts: NDArray[np.int64]
     """The sample at which each base reaches the centre of the pore, in time order."""
 
 
 @dataclass(frozen=True)
-class Pore:
-    """One run of a pore, which departs from its table as real ones do."""
+class SimulatedPore:
+    """A pore in one run, whose currents depart from the table as much as real ones do."""
 
     table: KmerTable
     table_error: float
     """The size of the errors, as a multiple of those of real reads."""
     run_seed: int
 
-    def sequence(self, molecule: Codes, random: Generator) -> Trace:
+    def sequence(self, molecule: Codes, random: Generator) -> PoreTrace:
         sizes = error_sizes(self.table.chemistry)
         bases = parent_codes(self.table.modifications)[molecule]
         errors = position_errors(bases, sizes) + run_errors(bases, sizes, self.run_seed)
         deviations = self.table_error * errors + modification_effects(molecule, self.table)
         deviations[1:] *= [[sizes.noise_sd], [sizes.dwell_sd]]
-        # A table's spread was measured across positions, so it holds their errors already.
+        # A table's spread was measured across positions, so it already includes their errors.
         shared = self.table_error**2 * (sizes.position[0] ** 2 + sizes.run[0] ** 2)
         spread = np.sqrt(max(_EVENT_SPREAD**2 - shared, _EVENT_SPREAD**2 / 2))
         return sequence_molecule(molecule, self.table, random, deviations, spread)
@@ -67,7 +68,7 @@ def sequence_molecule(
     random: Generator,
     deviations: Floats | None = None,
     spread: float = _EVENT_SPREAD,
-) -> Trace:
+) -> PoreTrace:
     """The raw signal of a leader followed by a molecule, which is given 5' to 3'.
 
     For each base, `deviations` has what is added to its k-mer's level (in the table's spreads), log
@@ -78,24 +79,24 @@ def sequence_molecule(
     leader = _leader(table, dwell, random)
     body, dwells = _current(molecule, table, dwell, random, deviations, spread)
     current = np.concatenate([leader, body])
-    spikes = random.integers(len(current), size=random.binomial(len(current), _SPIKE_CHANCE))
+    spikes = random.integers(len(current), size=random.binomial(len(current), _SPIKE_PROBABILITY))
     current[spikes] += random.normal(0, 2 * chemistry.level_sd, len(spikes))
     drift = np.linspace(0, random.normal(0, 1), len(current))
     current = current * random.normal(1, 0.04) + random.normal(0, 4) + drift
     offset, scale = float(random.integers(0, 30)), _PA_PER_STEP
     raw = np.rint(current / scale - offset).astype(np.int16)
     starts = len(leader) + np.cumsum(dwells) - dwells
-    return Trace(Signal(raw, offset, scale, chemistry.sample_rate), starts)
+    return PoreTrace(Signal(raw, offset, scale, chemistry.sample_rate), starts)
 
 
 @cache
 def _bundled_context(chemistry: Chemistry) -> Context:
-    """Real pores respond to bases beyond the k-mer, and the engine expects them to."""
+    """The engine's model of how bases beyond the k-mer affect the signal, which is simulated."""
     return Context(signal_models(chemistry)[round(chemistry.sample_rate)].context, chemistry)
 
 
 def _leader(table: KmerTable, dwell: float, random: Generator) -> Floats:
-    """The open pore, a stall and the adapter; for RNA, then the poly(A) tail."""
+    """The signal before a read: open pore, stall, adapter and, for RNA, the poly(A) tail."""
     chemistry = table.chemistry
     open_pore = random.normal(2.3 * chemistry.level_mean, 3, random.integers(2, 20))
     stall = random.normal(1.1 * chemistry.level_mean, 2, random.integers(50, 400))
@@ -132,7 +133,9 @@ def _current(
     level += spread * expected.spread * np.exp(log_variance / 2) * scatter
     level += higher * table.canonical.spread[parent]
     noise = table.noise_mean[parent] * np.exp(louder.clip(-2, 2)) * random.gamma(16, 1 / 16, count)
-    slowdown = np.where(random.random(count) < _STALL_CHANCE, 10, 1) * np.exp(slower.clip(-2, 2))
+    slowdown = np.where(random.random(count) < _STALL_PROBABILITY, 10, 1) * np.exp(
+        slower.clip(-2, 2)
+    )
     dwells = np.rint(random.gamma(2, mean_dwell / 2, count) * slowdown).astype(np.int64).clip(1)
     steps = np.repeat(level, dwells)
     # The amplifier's filter smears each step over a sample.

@@ -1,4 +1,5 @@
-"""`simulate`: a whole run whose modifications are known, made up or planted in real reads."""
+"""`modcall simulate`: a whole run whose modifications are known, synthetic or planted in real
+reads."""
 
 import json
 import logging
@@ -19,12 +20,12 @@ from modcall.reads.inputs import Inputs, PathName, several
 from modcall.reads.readset import ReadSet
 from modcall.reads.reference import Reference
 from modcall.reads.sites import read_sites
-from modcall.simulation.effect_size import with_effect
+from modcall.simulation.deviations import with_effect
 from modcall.simulation.placement import Placement
-from modcall.simulation.planting import Background
+from modcall.simulation.planting import PlantedReads
 from modcall.simulation.results import SimulatedRead, write_reads, write_reference, write_sites
-from modcall.simulation.sample import Sample
 from modcall.simulation.settings import Settings
+from modcall.simulation.synthesis import SyntheticReads
 from modcall.tables.table import KmerTable
 from modcall.tables.writing import write_table
 
@@ -65,10 +66,10 @@ def simulate(
             table = table(real.chemistry if real else get_chemistry(chemistry or DEFAULT_CHEMISTRY))
         table = _true_table(table, settings, real)
         placement = _placement(table, settings, reference)
-        source: Background | Sample = (
-            Background(table, settings, placement, real)
+        source: PlantedReads | SyntheticReads = (
+            PlantedReads(table, settings, placement, real)
             if real
-            else Sample(table, settings, placement, reference)
+            else SyntheticReads(table, settings, placement, reference)
         )
         try:
             with staging_folder(output, output) as scratch:
@@ -132,12 +133,12 @@ def _placement(table: KmerTable, settings: Settings, reference: Reference | None
 
 def _write_results(
     folder: Path,
-    source: Background | Sample,
+    source: PlantedReads | SyntheticReads,
     placement: Placement,
     table: KmerTable,
     settings: Settings,
 ) -> int:
-    if isinstance(source, Sample):
+    if isinstance(source, SyntheticReads):
         write_reference(folder / "reference.fa", source.contigs)
     count = write_reads(folder, _with_progress(source), source.header, table, settings)
     write_sites(folder, source.sites(), placement, table, settings)
@@ -155,7 +156,7 @@ def _write_results(
     return count
 
 
-def _with_progress(source: Background | Sample) -> Iterator[SimulatedRead]:
+def _with_progress(source: PlantedReads | SyntheticReads) -> Iterator[SimulatedRead]:
     with progress("Simulating", source.count) as advance:
         for read in source.reads():
             yield read
@@ -163,7 +164,11 @@ def _with_progress(source: Background | Sample) -> Iterator[SimulatedRead]:
 
 
 def _replace_results(scratch: Path, output: Path) -> None:
-    """Other files in the folder stay. The record is the last to go and the first to come."""
+    """Move the results into the output folder, leaving any other files there.
+
+    `simulation.json` is removed last and written first, so that a folder which is left half done is
+    still recognised as a simulation.
+    """
     for name in reversed(_RESULTS):
         if (output / name).is_dir():
             shutil.rmtree(output / name)

@@ -1,4 +1,4 @@
-"""What to simulate."""
+"""The settings of a simulation, and the checks on them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,9 +32,9 @@ class Settings:
     read_list: Path | None = None
     min_mapq: int | None = None
     count: int | None = None
-    """By default 100 reads, or with `onto` all of them."""
+    """The number of reads: by default 100, or with `onto` all of them."""
     length: int = 2000
-    """The mean, in bases."""
+    """The mean length of the reads, in bases."""
     genome_size: int = 20_000
     reference: Path | None = None
     """Sequences to read in place of a random genome; with `onto`, the reads' reference."""
@@ -42,6 +42,7 @@ class Settings:
     sites: Path | Sequence[Path] = ()
     """BED files of the bases that may be modified, in place of motifs."""
     share: float = 0.5
+    """The probability that a site, a read or a read-site is modified, as `pattern` says."""
     pattern: Pattern = "independent"
     """What is drawn as modified or not: each site of each read, whole reads, whole sites, or each
     site within a read's tracts."""
@@ -50,19 +51,19 @@ class Settings:
     site_seed: int | None = None
     """Decides which sites are modified, and their fractions; by default it is `seed`."""
     tract_length: int = 1000
-    """The mean, in bases, of the tracts and of the gaps between them."""
+    """The mean length, in bases, of the tracts and of the gaps between them."""
     tract_reads: float = 1.0
-    """The chance that a read has tracts."""
+    """The probability that a read has tracts."""
     effect: float | None = None
     """The separation, in SDs, to which each modification's shifts are scaled."""
     table_error: float = 1.0
-    """The errors of each position and of each run's k-mers, as a multiple of real reads'."""
+    """The size of the errors of positions and of the run's k-mers, as a multiple of real ones."""
     run_seed: int | None = None
     """Decides the run's k-mer errors; by default it is `seed`. Real reads have errors of their own,
     and get more only if this is given."""
     error_rate: float = 0.05
     sample_rate: int | None = None
-    """In Hz; by default the chemistry's."""
+    """The sample rate in Hz; by default the chemistry's."""
     moves: bool = False
     signal_format: SignalFormat = "fast5"
     seed: int = 0

@@ -20,7 +20,10 @@ def only(table: KmerTable, chosen: Sequence[int]) -> KmerTable:
 
 
 def join(table: KmerTable, other: KmerTable) -> KmerTable:
-    """The first table with the other's modifications too. Their shifts add; their windows agree."""
+    """Add the modifications of `other` to a table with the same windows.
+
+    Where a k-mer holds modifications of both tables, their shifts are added.
+    """
     modifications = table.modifications + other.modifications
     ours, theirs = (parent_codes(modifications).astype(int) for _ in range(2))
     ours[: table.letters], theirs[table.letters :] = range(table.letters), range(4, other.letters)
@@ -38,7 +41,7 @@ def join(table: KmerTable, other: KmerTable) -> KmerTable:
 
 
 def recoded(window: Shifts, letters: int, codes: np.ndarray) -> Shifts:
-    """A window over new letters, each of which behaves as one of the old `codes`."""
+    """Rewrite a window for a new alphabet, whose letter i behaves as the old letter `codes[i]`."""
     columns = []
     for column in (window.level, window.spread, window.uncertainty):
         column = column.reshape((letters,) * window.width)

@@ -10,7 +10,7 @@ from modcall.chemistry.modifications import Modification
 SOLE_LETTER = "M"
 """nanopolish's letter for the one modification of a table, whichever it is."""
 USUAL_LETTERS = {"5mC": "E", "5hmC": "O", "6mA": "I", "m6A": "F", "BrdU": "J"}
-"""signalAlign's conventions."""
+"""The letters that signalAlign uses for these modifications."""
 _SPARE_LETTERS = "EFIJLOPQZ"
 """The capitals that are neither a base, an ambiguity code nor X."""
 

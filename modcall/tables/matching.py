@@ -1,4 +1,8 @@
-"""What a table from elsewhere leaves unsaid, found by comparing it with the bundled tables."""
+"""Inferring what another program's table does not state, by comparing it with the bundled tables.
+
+That is its chemistry, the direction of its k-mers, its units, and which of its modified rows are
+filler that only repeats an unmodified level.
+"""
 
 import logging
 from dataclasses import replace
@@ -10,9 +14,9 @@ from modcall.chemistry.bases import BASES, Codes
 from modcall.chemistry.pores import CHEMISTRIES, Chemistry
 from modcall.errors import ModcallError
 from modcall.tables.bundled import bundled_measurements, canonical_table
-from modcall.tables.header import nanopolish_kit
 from modcall.tables.measurements import Measurements, is_modified
-from modcall.tables.rows import Rows
+from modcall.tables.rows import TableRows
+from modcall.tables.storage import nanopolish_kit
 from modcall.tables.table import Floats, kmer_index, parent_codes
 
 log = logging.getLogger(__name__)
@@ -20,14 +24,15 @@ log = logging.getLogger(__name__)
 _MIN_ROWS = 12
 """Fewer rows than this say nothing reliable about chemistry, direction or scale."""
 _ALIKE = 0.7
-"""Tables of one chemistry correlate above 0.95; an RNA table and its reverse at 0.42."""
+"""The correlation above which two tables count as alike. Tables of one chemistry correlate above
+0.95, and an RNA table and its reverse at 0.42."""
 _MIN_SUBSTITUTED = 100
-"""Among this many modified rows, a base is not missing by chance or for a motif's sake."""
+"""If a base occurs in none of this many modified k-mers, the modification has replaced it."""
 _COPY_PA = 6e-4
-"""A level copied with six digits is off by less than this."""
+"""The largest error, in pA, of a level that was copied with six digits."""
 
 
-def match_chemistry(rows: Rows, asked: Chemistry | None) -> Chemistry:
+def match_chemistry(rows: TableRows, asked: Chemistry | None) -> Chemistry:
     """The chemistry of a table. One that clearly belongs to another than `asked` is refused."""
     candidates = _with_k(rows.k)
     if not candidates or (asked and asked not in candidates):
@@ -44,7 +49,7 @@ def match_chemistry(rows: Rows, asked: Chemistry | None) -> Chemistry:
     if asked is None and len(candidates) > 1 and fit[best] < _ALIKE:
         raise ModcallError(f"cannot tell which pore {rows.path} is for; give --chemistry")
     chemistry = asked or best
-    # Two runs can differ more than R9 and R9.4 do, so it takes a near copy to tell.
+    # Two runs can differ more than R9 and R9.4 do, so only a near copy is refused.
     if 10 * (1 - fit[best] ** 2) < 1 - fit[chemistry] ** 2 and best != chemistry:
         raise ModcallError(
             f"{rows.path} is a table for {best.name}, not for {chemistry.name}: its levels "
@@ -64,7 +69,7 @@ def _with_k(k: int) -> list[Chemistry]:
     return [chemistry for chemistry in CHEMISTRIES.values() if chemistry.k == k]
 
 
-def _check_kit(rows: Rows, chemistry: Chemistry) -> None:
+def _check_kit(rows: TableRows, chemistry: Chemistry) -> None:
     kit = rows.comment("kit")
     users = [c.name for c in CHEMISTRIES.values() if kit and nanopolish_kit(c) == kit]
     if users and chemistry.name not in users:
@@ -95,7 +100,10 @@ def _likeness(chemistry: Chemistry, kmers: Codes, level: Floats) -> float:
 
 
 def orient(rows: Measurements, in_pore_order: bool) -> Measurements:
-    """Turn RNA k-mers that run 3' to 5' round."""
+    """Reverse the k-mers of an RNA table that runs 3' to 5'.
+
+    The levels decide if they can, and otherwise `in_pore_order` does.
+    """
     if rows.chemistry.molecule == "dna":
         return rows
     parents = parent_codes(rows.modifications)[rows.kmers]
@@ -152,7 +160,7 @@ def _check_parent(rows: Measurements, filler: NDArray[np.bool_], tolerance: floa
 
 
 def _repeated_base(rows: Measurements, filler: NDArray[np.bool_], tolerance: float) -> str | None:
-    """Filler gives away which base a table's letter stands in for."""
+    """The base that a table's modified letter stands for, judged by the filler rows' levels."""
     modified = rows.kmers == 4
     count = modified.any(axis=1).sum()
     if count < _MIN_ROWS or filler.sum() > count / 4:
@@ -181,7 +189,7 @@ def _repeats(rows: Measurements, parents: Codes, tolerance: float) -> NDArray[np
         copies += [bundled, _rescaled(bundled, rows.level, modified, tolerance)]
     distance = np.where(modified, np.nanmin(abs(np.array(copies) - rows.level), axis=0), np.inf)
     repeats = distance <= tolerance
-    # Some measured shifts are near zero too; the ten bands beside the first show how many.
+    # Some true shifts are near zero too. Their number is estimated from those slightly larger.
     by_chance = (~repeats & (distance <= 11 * tolerance)).sum() / 10
     return repeats & (repeats.sum() > by_chance + 4 * np.sqrt(by_chance))
 
@@ -197,6 +205,6 @@ def _rescaled(
     slope = np.median((y[high] - y[low]) / np.maximum(x[high] - x[low], 1e-9))
     line = slope * bundled + np.median(y - slope * x)
     is_followed = np.median(abs(level - line)[modified]) <= tolerance
-    # A line that misses the unmodified rows is a real shift that happens to be even.
+    # If the line misses the unmodified rows, the modified ones have a real, constant shift.
     is_unmodified = abs(np.median((level - line)[~modified])) < 0.3 * slope
     return line if is_followed and is_unmodified else bundled

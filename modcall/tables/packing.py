@@ -33,9 +33,11 @@ _MODIFIED = (
 )
 _TOMBO = (("r9.4", "6mA", "DNA.6mA", "DNA"), ("rna002", "m5C", "RNA.5mC", "RNA.180mV"))
 _TOMBO_ERROR_PA = 1.5
-"""The RMS difference of its 6mA shifts from nanopolish's. m5C has no better table."""
+"""The error assumed for tombo's shifts. It is the RMS difference between its 6mA shifts and
+nanopolish's; for m5C there is no better table to compare with."""
 _DAM_ERROR_PA = 0.6
-"""nanopolish's dam shifts differ from tombo's by 0.85 pA, and both call real reads equally well."""
+"""The error assumed for nanopolish's dam shifts. They differ from tombo's by 0.85 pA, and both call
+real reads equally well."""
 _FILLER_PA = 6e-4
 """nanopolish rounds the levels that it copies to six digits."""
 
@@ -119,7 +121,7 @@ def pack_uncalled4(root: Path) -> None:
 
 
 def pack_tombo(root: Path) -> None:
-    """Its shifts, added to the bundled canonical levels."""
+    """Add tombo's shifts to the bundled unmodified levels, and save the result."""
     for name, modification, modified_stem, standard_stem in _TOMBO:
         chemistry = get_chemistry(name)
         table = replace(
@@ -154,7 +156,7 @@ def _tombo_shifts(
     parents, is_base = kmer_index(kmers[once], 4), is_base[once]
     levels = table.canonical.level
     shift = np.polyfit(normalised, levels, 1)[0] * (rows["mean"][once] - normalised[parents])
-    # The modified levels are compressed towards the mean, which no better table shows.
+    # tombo's modified levels are compressed towards the mean, unlike better tables'. Undo that.
     centred = levels[parents] - levels.mean()
     compression = np.linalg.lstsq(np.column_stack([centred, is_base]), shift)[0][0]
     return np.where(is_base, np.uint8(4), kmers[once]), shift - compression * centred

@@ -1,4 +1,4 @@
-"""Reading k-mer tables: modcall's own as they were stored, and any other as measurements."""
+"""Reading k-mer tables: modcall's own as they were stored, and other programs' as measurements."""
 
 import logging
 from collections.abc import Sequence
@@ -11,8 +11,6 @@ import numpy as np
 from modcall.chemistry.modifications import MODIFICATIONS, Modification
 from modcall.chemistry.pores import Chemistry
 from modcall.errors import ModcallError
-from modcall.tables.compact import rebuild_table, with_bundled_rows
-from modcall.tables.header import VERSION_KEY, Header, parse_header
 from modcall.tables.letters import SOLE_LETTER, USUAL_LETTERS, distinct_letters
 from modcall.tables.matching import (
     find_filler,
@@ -22,14 +20,21 @@ from modcall.tables.matching import (
     replaced_base,
 )
 from modcall.tables.measurements import CURRENTS, Measurements
-from modcall.tables.rows import Rows, read_rows
+from modcall.tables.rows import TableRows, read_rows
+from modcall.tables.storage import (
+    VERSION_KEY,
+    Header,
+    parse_header,
+    rebuild_table,
+    with_bundled_rows,
+)
 from modcall.tables.table import Floats, KmerTable
 
 log = logging.getLogger(__name__)
 
 
 def read_table(path: str | PathLike[str]) -> KmerTable:
-    """A table that modcall wrote, as it was stored."""
+    """Read a table that modcall wrote, exactly as it was stored."""
     table = stored_table(Path(path))
     if table is None:
         raise ModcallError(
@@ -39,7 +44,7 @@ def read_table(path: str | PathLike[str]) -> KmerTable:
 
 
 def stored_table(path: Path) -> KmerTable | None:
-    """As `read_table`, but None for a table from elsewhere."""
+    """Like `read_table`, but returns None for a table that modcall did not write."""
     rows = read_rows(path)
     header = parse_header(rows)
     if header is None:
@@ -59,11 +64,12 @@ def read_measurements(
     chemistry: Chemistry | None = None,
     modifications: Sequence[Modification] | None = None,
 ) -> Measurements:
-    """The rows of a table in any dialect, complete or not: in pA, 5' to 3', with filler marked.
+    """Read a table in any dialect, complete or not. The result is in pA and runs 5' to 3'.
 
-    The chemistry is checked against the table, or found from it if None. A table's one extra
-    letter is the one modification asked for, or the one of the base that it replaces throughout;
-    otherwise letters mean what the table says they do, or what they usually do.
+    The `chemistry` is checked against the table, or inferred from it if None. If the table has one
+    letter besides the four bases, that is the one modification asked for; if several are asked for,
+    it is the one whose parent base the letter replaces throughout. Otherwise letters mean what the
+    table's header says, or what they mean by convention.
     """
     rows = read_rows(Path(path))
     header = parse_header(rows)
@@ -94,7 +100,7 @@ def read_measurements(
 
 
 def _meanings(
-    rows: Rows, header: Header | None, chemistry: Chemistry, asked: Sequence[Modification]
+    rows: TableRows, header: Header | None, chemistry: Chemistry, asked: Sequence[Modification]
 ) -> dict[str, Modification]:
     """The modification that each extra letter of a table stands for."""
     declared = header.modifications if header else {}
@@ -112,7 +118,7 @@ def _meanings(
 
 
 def _sole_meaning(
-    rows: Rows, declared: Modification | None, asked: Sequence[Modification]
+    rows: TableRows, declared: Modification | None, asked: Sequence[Modification]
 ) -> Modification | None:
     """Which of the modifications asked for a table's only extra letter is, if that is clear."""
     if declared is None:
@@ -127,9 +133,9 @@ def _sole_meaning(
 
 
 def _by_convention(
-    rows: Rows, chemistry: Chemistry, asked: Sequence[Modification]
+    rows: TableRows, chemistry: Chemistry, asked: Sequence[Modification]
 ) -> dict[str, Modification]:
-    """The letters that modcall would give the modifications asked for, then the peers' own."""
+    """The letters that modcall gives the modifications asked for, then those of other programs."""
     registered = {m.name: m for m in MODIFICATIONS if m.molecule == chemistry.molecule}
     names = {letter: name for name, letter in USUAL_LETTERS.items()}
     if rows.comment("kit") or not asked:
@@ -140,7 +146,7 @@ def _by_convention(
 
 
 def _as_measurements(
-    rows: Rows, chemistry: Chemistry, meanings: dict[str, Modification]
+    rows: TableRows, chemistry: Chemistry, meanings: dict[str, Modification]
 ) -> Measurements:
     if rows.k != chemistry.k:
         raise ModcallError(
@@ -170,5 +176,5 @@ def _as_measurements(
 
 
 def _positive(values: Floats | float) -> Floats:
-    """Tables write zero for what they do not know."""
+    """Replace zeros with NaN, because tables write zero for a value that they do not know."""
     return np.where(np.greater(values, 0), values, np.nan)

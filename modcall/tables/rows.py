@@ -1,4 +1,4 @@
-"""The rows of a table file as it gives them, whatever its dialect."""
+"""Parsing a table file of any dialect into rows, without interpreting their units or letters."""
 
 import re
 from contextlib import suppress
@@ -37,16 +37,17 @@ _PADDING = ' \t\r,;"'
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Distinct rows in the file's own units and direction. NaN stands for what it does not give."""
+class TableRows:
+    """A file's distinct rows, in its own units and direction. A value that it lacks is NaN."""
 
     path: Path
     comments: list[tuple[str, str]]
     """The first word and the rest of each `#` line."""
     letters: str
-    """What it has besides A, C, G and T (or U); their codes start at 4."""
+    """The letters that occur besides A, C, G and T (or U). Their codes start at 4."""
     kmers: Codes
     lines: NDArray[np.int64]
+    """The line number of each row."""
     level: Floats
     spread: Floats
     noise_mean: Floats
@@ -63,7 +64,7 @@ class Rows:
         return dict(self.comments).get(key)
 
 
-def read_rows(path: Path) -> Rows:
+def read_rows(path: Path) -> TableRows:
     """Read a nanopolish, ONT, signalAlign or plain delimited table."""
     with open_text(path) as file:
         text = file.read(MAX_CHARACTERS + 1)
@@ -88,7 +89,7 @@ def read_rows(path: Path) -> Rows:
     letters, kmers = _encode(path, spellings, row_numbers)
     _check_values(path, values, row_numbers)
     keep = _distinct(path, kmer_index(kmers, 4 + len(letters)), values, row_numbers)
-    return Rows(path, comments, letters, kmers[keep], row_numbers[keep], *values[keep].T)
+    return TableRows(path, comments, letters, kmers[keep], row_numbers[keep], *values[keep].T)
 
 
 def _parse_delimited(
@@ -114,7 +115,7 @@ def _parse_delimited(
 
 
 def _find_first_row(path: Path, lines: list[str]) -> tuple[int, str | None]:
-    """Pass over titles and column names to the first row; also give the delimiter."""
+    """Skip any titles and column names. Returns the index of the first row, and the delimiter."""
     top = lines[:_MAX_TITLE_LINES]
     for place, (line, below) in enumerate(zip_longest(top, top[1:], fillvalue="")):
         for delimiter in ("\t", ";", ",", None):
@@ -147,7 +148,7 @@ def _named_columns(header: str, delimiter: str | None) -> dict[str, int]:
 
 
 def _unnamed_columns(row: str, delimiter: str | None) -> dict[str, int]:
-    """nanopolish's order."""
+    """The place of each column in a table without column names, which is in nanopolish's order."""
     width = len(_split(row, delimiter))
     columns = {column: place for place, column in enumerate(_COLUMN_NAMES) if place < max(width, 2)}
     # ONT's seven-column tables have ig_lambda before the weight.
@@ -226,8 +227,11 @@ def _distinct(
     return first
 
 
-def _signalalign_rows(path: Path, alphabet: str, k: int, lines: list[str], last_line: int) -> Rows:
-    """After ten numbers about transitions come five for each k-mer, in alphabetical order."""
+def _signalalign_rows(
+    path: Path, alphabet: str, k: int, lines: list[str], last_line: int
+) -> TableRows:
+    """Parse a signalAlign model: ten numbers about transitions, then five for each k-mer in
+    alphabetical order."""
     letters = "".join(sorted(set(alphabet) - set(BASES)))
     count = len(alphabet) ** k
     if not 0 < k <= MAX_K or count > MAX_ROWS:
@@ -251,6 +255,6 @@ def _signalalign_rows(path: Path, alphabet: str, k: int, lines: list[str], last_
     _check_values(path, values, line_numbers)
     level, spread, noise_mean, noise_sd, weight = values.T
     kmers = np.concatenate(list(kmers_alphabetically(letters, k)))
-    return Rows(
+    return TableRows(
         path, [], letters, kmers, line_numbers, level, spread, noise_mean, noise_sd, weight, True
     )

@@ -1,7 +1,7 @@
-"""The k-mer table: what is believed about the current of every k-mer.
+"""The k-mer table: the expected current of every k-mer, and how well it is known.
 
-K-mers are rows of codes, 5' to 3' (RNA too): 0 to 3 are A, C, G, T and 4 + i is a table's
-modification i. Currents are in pA.
+A k-mer is a row of codes, 5' to 3' (for RNA too). Codes 0 to 3 are A, C, G and T, and 4 + i is the
+table's modification i. Currents are in pA.
 """
 
 from collections.abc import Mapping, Sequence
@@ -62,13 +62,13 @@ def parent_codes(modifications: Sequence[Modification]) -> Codes:
 
 @dataclass(frozen=True)
 class Levels:
-    """One value per k-mer in each array."""
+    """The level, spread and uncertainty of some k-mers, with one value for each in every array."""
 
     level: Floats
     spread: Floats
     """How much the mean current varies from one observation of the k-mer to the next (SD)."""
     uncertainty: Floats
-    """How well the table knows the level (SD); for a modified k-mer, its shift."""
+    """The SD of the table's error in the level or, for a modified k-mer, in its shift."""
 
 
 @dataclass(frozen=True)
@@ -105,17 +105,19 @@ class Effects:
 class KmerTable:
     """A level, a spread and an uncertainty for every k-mer, modified or not.
 
-    A modified k-mer is its parent plus the shifts of its windows. Short k-mers have one window,
-    so every row is free; long ones have several, which keeps millions of rows implicit.
+    A modified k-mer's level is that of its unmodified parent plus a shift for each window. 5-mers
+    and 6-mers have one window, so every k-mer has its own shift. 9-mers have two, so that their
+    millions of modified k-mers need not be stored.
     """
 
     chemistry: Chemistry
     modifications: tuple[Modification, ...]
     canonical: Levels
-    """Over `all_kmers(4, k)`."""
+    """The unmodified k-mers, in the order of `all_kmers(4, k)`."""
     noise_mean: Floats
-    """The SD of the samples within an event, by canonical k-mer; `noise_sd` is its own SD."""
+    """For each unmodified k-mer, the mean SD of the samples within an event."""
     noise_sd: Floats
+    """How much that SD varies from one event to the next (SD)."""
     shifts: tuple[Shifts, ...]
     """Windows that do not overlap; none if the table has no modification."""
     provenance: Mapping[str, str] = field(default_factory=dict)
@@ -123,7 +125,7 @@ class KmerTable:
     effects: tuple[Effects, ...] = ()
     """One for each modification, or none if they are unknown."""
     log_dwell: Floats | None = None
-    """By canonical k-mer, what a control added to the expected log dwell."""
+    """For each unmodified k-mer, the correction to the expected log dwell that a control gave."""
 
     @property
     def k(self) -> int:
@@ -134,7 +136,7 @@ class KmerTable:
         return 4 + len(self.modifications)
 
     def parent_index(self, kmers: Codes) -> NDArray[np.int64]:
-        """The canonical row of each k-mer once its modifications are taken off."""
+        """The row of each k-mer's parent: the k-mer with its modified bases made unmodified."""
         return kmer_index(parent_codes(self.modifications)[kmers], 4)
 
     def to_frame(self, kmers: Codes | None = None) -> "pd.DataFrame":

@@ -16,14 +16,13 @@ from modcall.chemistry.pores import CHEMISTRIES, Chemistry
 from modcall.errors import UsageError
 from modcall.files import atomic_output
 from modcall.tables.bundled import canonical_table
-from modcall.tables.compact import defining_kmers
-from modcall.tables.header import Header, checksum, format_header, nanopolish_kit
 from modcall.tables.letters import (
     distinct_letters,
     kmers_alphabetically,
     spell,
     table_letters,
 )
+from modcall.tables.storage import Header, checksum, defining_kmers, format_header, nanopolish_kit
 from modcall.tables.table import KmerTable, Levels
 
 log = logging.getLogger(__name__)
@@ -41,9 +40,10 @@ _TRANSITIONS = (
     (0.803475745017, 0.196524254983, 0.0),
     (0.986683137807, 1e-09, 0.0133168621929),
 )
-"""From and to match, skip and stay: the values of all of signalAlign's own R9 models."""
+"""The transition probabilities between match, skip and stay in all of signalAlign's R9 models."""
 _SMALLEST_PA = 1e-4
-"""Zero would mean "not given" to modcall, and loses the read in signalAlign."""
+"""The least spread or noise that is written. To modcall zero means "not given", and in signalAlign
+it makes reads fail."""
 
 
 def check_format(
@@ -85,7 +85,7 @@ def write_table(table: KmerTable, path: str | PathLike[str], format: Format | No
 
 
 def _nanopolish_alphabet(table: KmerTable) -> str | None:
-    """None where nanopolish has no alphabet for the table's modifications."""
+    """nanopolish's name for the table's alphabet, or None if it has no such alphabet."""
     is_rna = table.chemistry.molecule == "rna"
     if not table.modifications:
         return "u_to_t_rna" if is_rna else "nucleotide"
@@ -110,14 +110,17 @@ def _tell_nanopolish_limits(table: KmerTable) -> None:
 
 
 def _is_of_an_older_pore(chemistry: Chemistry) -> bool:
-    """Their built-in table is of the newest pore with these k-mers."""
+    """Whether a newer pore has the same k, so that nanopolish and f5c have its table built in."""
     kind = (chemistry.molecule, chemistry.k)
     *_, theirs = (other for other in CHEMISTRIES.values() if (other.molecule, other.k) == kind)
     return chemistry != theirs
 
 
 def _on_their_scale(table: KmerTable) -> KmerTable:
-    """They scale each read to their built-in unmodified table, and then score it with this one."""
+    """Rescale a DNA table to the mean and SD of the one built into nanopolish and f5c.
+
+    They scale each read to their built-in unmodified table before they score it with this one.
+    """
     if table.chemistry.molecule != "dna":
         return table
     (mean, sd), rows = _THEIR_SCALES[table.k], table.canonical
@@ -194,7 +197,7 @@ def _signalalign_text(table: KmerTable) -> Iterator[str]:
 
 
 def _columns(table: KmerTable, kmers: Codes) -> np.ndarray:
-    """Level, spread, uncertainty and the parent's noise."""
+    """A row each for these k-mers' levels, spreads, uncertainties, and their parents' noise."""
     rows, parent = table.lookup(kmers), table.parent_index(kmers)
     widths = [rows.spread, rows.uncertainty, table.noise_mean[parent], table.noise_sd[parent]]
     return np.stack([rows.level, *np.maximum(widths, _SMALLEST_PA)])

@@ -11,7 +11,7 @@ from modcall.errors import ModcallError, UsageError
 from modcall.tables.bundled import bundled_measurements
 from modcall.tables.measurements import Measurements, is_modified
 from modcall.tables.reading import read_measurements
-from modcall.tables.rows import Rows, read_rows
+from modcall.tables.rows import TableRows, read_rows
 from modcall.tables.table import kmer_index, parent_codes
 
 XNA_CHEMISTRY = "r9.4"
@@ -27,15 +27,14 @@ XNA_BASES = {
     "J": "N2C=CN3C2=NC(=O)N=C3N",
     "V": "C2=C(N)NC(=O)C([N+](=O)[O-])=C2",
 }
-"""Model-written from the bases' names: xenomorph itself gives no structures.
-
-B, Sn, Sc, P, Zn and Xt match the wwPDB's components IG, IMC, JSP, DP, DZ and DX.
-"""
+"""The SMILES of xenomorph's unnatural bases. A language model wrote them from the bases' names,
+because xenomorph gives no structures. B, Sn, Sc, P, Zn and Xt match the wwPDB's components IG, IMC,
+JSP, DP, DZ and DX."""
 _XNA_WIDTH = 4
 
 
 def read_modified(path: Path, chemistry: Chemistry, modification: Modification) -> Measurements:
-    """A table of one modification."""
+    """Read a table that must hold measured k-mers of this modification and of no other."""
     source = read_measurements(path, chemistry, [modification])
     found = is_modified(source.kmers[source.measured]).any()
     if not found or source.modifications != (modification,):
@@ -85,7 +84,7 @@ def read_xna(folder: Path, chemistry: Chemistry) -> list[Measurements]:
     return sources
 
 
-def _read_fourmers(folder: Path, name: str, letter: str) -> Rows:
+def _read_fourmers(folder: Path, name: str, letter: str) -> TableRows:
     rows = read_rows(folder / f"{name}_r9.4.1.csv")
     if (rows.k, rows.letters) != (_XNA_WIDTH, letter):
         raise ModcallError(f"{rows.path} must hold 4-mers of the letters ACGT{letter}")

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from modcall.errors import ModcallError
-from modcall.silence import silent_stderr
+from modcall.files import silent_stderr
 
 
 @contextmanager
 def needing_extra() -> Iterator[None]:
-    """Around imports of what the extra `gcn` installs."""
+    """Turn a failure to import a package of the extra `gcn` into an error that says what to do."""
     try:
         yield
     except ImportError as error:
@@ -25,7 +25,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # On AMD processors oneDNN is off unless asked for, and an epoch takes half as long again.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 
-# TensorFlow's C++ announces itself before it reads its logging level.
+# TensorFlow prints start-up messages before it reads its logging level.
 with needing_extra(), silent_stderr():
     import keras
     import tensorflow as tf

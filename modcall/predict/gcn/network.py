@@ -1,21 +1,80 @@
-"""The network: graph convolutions, 1-D convolutions and a dense layer.
+"""The graph network: graph convolutions, 1-D convolutions and a dense layer.
 
 It follows the authors' code where that differs from their text: a graph layer sees the atom itself
-beside its neighbours, and there is one pooling. Three things are modcall's own: the output starts
-at the mean level, the best epoch is kept, and a batch shares dropout masks, so that each distinct
-atom is computed once.
+as well as its neighbours, and there is one pooling layer. modcall makes three changes: the output
+starts at the mean level, the best epoch is kept, and the k-mers of a batch share dropout masks.
+
+The last change lets the network do repeated work only once. A graph layer gives the same output for
+an atom wherever its surroundings are the same, and so does a convolution for a stretch of atoms.
+The 4,096 6-mers hold half a million atoms, but only some hundreds of different surroundings. `wire`
+makes each of those one node.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from modcall.chemistry.graphs import FEATURES
-from modcall.predict.gcn.architecture import POOL, Architecture
+from modcall.chemistry.graphs import FEATURES, NO_ATOM, Graphs
 from modcall.predict.gcn.backend import keras, tf
-from modcall.predict.gcn.wiring import Wiring
+from modcall.predict.gcn.weights import POOL, Architecture
+
+Indices = NDArray[np.int32]
+
+
+class Wiring(NamedTuple):
+    """The distinct nodes of each layer, and the nodes of the layer below that each one reads."""
+
+    features: NDArray[np.float32]
+    """The atom features of the input nodes."""
+    inputs: list[Indices]
+    """For each layer and node: an atom and its neighbours, or the positions under a convolution."""
+    filters: list[NDArray[np.float32]]
+    """For each graph layer: each atom's rows of the identity and normalised adjacency matrices."""
+    outputs: Indices
+    """For each k-mer, its nodes in the last layer."""
+
+
+def wire(graphs: Graphs, architecture: Architecture) -> Wiring:
+    count, atoms = graphs.positions.shape
+    # The key includes the position, so no node occurs twice in a k-mer and dropout is independent.
+    nodes, examples = _number(np.dstack([graphs.positions, graphs.offsets, graphs.features]))
+    features = graphs.features[examples].astype(np.float32)
+
+    itself = np.broadcast_to(np.arange(atoms, dtype=np.int16)[:, None], (count, atoms, 1))
+    around = np.dstack([itself, graphs.neighbours])
+    bonded = around != NO_ATOM
+    sources = np.arange(count)[:, None, None], np.where(bonded, around, itself)
+    scale = 1 / np.sqrt(bonded.sum(axis=2, dtype=np.float32))
+    adjacency = bonded * scale[..., None] * scale[sources]
+    identity = np.broadcast_to(np.eye(1, around.shape[2], dtype=np.float32), adjacency.shape)
+
+    inputs, filters = [], []
+    for _ in range(architecture.graph_layers):
+        below = nodes[sources]
+        nodes, examples = _number(below)
+        inputs.append(below[examples])
+        filters.append(np.stack([identity[examples], adjacency[examples]], axis=1))
+    for _ in range(architecture.conv_layers):
+        below = np.lib.stride_tricks.sliding_window_view(nodes, architecture.kernel, axis=1)
+        nodes, examples = _number(below)
+        inputs.append(below[examples])
+    return Wiring(features, inputs, filters, nodes)
+
+
+def _number(keys: NDArray[np.integer]) -> tuple[Indices, tuple[NDArray[np.intp], ...]]:
+    """Number the distinct rows of a (k-mers, positions, key) array, and locate one of each."""
+    numbers = np.zeros(keys.shape[0] * keys.shape[1], np.int64)
+    for column in np.moveaxis(keys, 2, 0):
+        numbers, distinct = pd.factorize(numbers * (int(column.max()) + 1) + column.ravel())
+    examples = np.empty(len(distinct), np.intp)
+    examples[numbers] = np.arange(len(numbers))
+    shape = keys.shape[:2]
+    return numbers.reshape(shape).astype(np.int32), np.unravel_index(examples, shape)
+
 
 DROPOUT = 0.1
 _PREDICTION_BATCH = 512
@@ -72,7 +131,7 @@ class Convolutions(keras.layers.Layer):
         return tf.gather(outputs, tf.reshape(positions, tf.shape(nodes)))
 
 
-class Network(keras.Model):
+class GraphNetwork(keras.Model):
     """Maps the k-mers of a `Wiring` to their currents in pA."""
 
     def __init__(self, architecture: Architecture, atoms: int, rng: np.random.Generator) -> None:

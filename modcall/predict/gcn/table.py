@@ -1,4 +1,4 @@
-"""A k-mer table from the network."""
+"""Making a k-mer table with the graph network."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,17 @@ import numpy as np
 from modcall.chemistry.modifications import Modification
 from modcall.chemistry.pores import Chemistry
 from modcall.errors import UsageError
-from modcall.predict.gcn.architecture import MAX_EPOCHS, Architecture
-from modcall.predict.gcn.examples import pool
-from modcall.predict.gcn.weights import Weights, read_weights, write_weights
+from modcall.predict.gcn.weights import (
+    MAX_EPOCHS,
+    Architecture,
+    TrainingKmers,
+    Weights,
+    read_weights,
+    write_weights,
+)
 from modcall.tables.bundled import canonical_table
-from modcall.tables.measurements import Measurements, is_modified
-from modcall.tables.table import Floats, KmerTable, Shifts, all_kmers
+from modcall.tables.measurements import Measurements, canonical_rows, is_modified, measured_shifts
+from modcall.tables.table import Floats, KmerTable, Shifts, all_kmers, kmer_index
 
 MAX_K = 6
 
@@ -42,18 +47,18 @@ def fit_network_table(
         raise UsageError("the graph network needs at least one repeat and one epoch")
     weights = read_weights(Path(load_weights), chemistry) if load_weights else None
 
-    from modcall.predict.gcn import ensemble
+    from modcall.predict.gcn import training
 
     if weights is None:
         examples = pool(chemistry, measurements)
-        weights = ensemble.fit_weights(
+        weights = training.fit_weights(
             examples, modifications, architecture, seed=seed, repeats=repeats, epochs=epochs
         )
-    elif fault := ensemble.unfit_for(weights, chemistry, modifications):
+    elif fault := training.unfit_for(weights, chemistry, modifications):
         raise UsageError(f"{load_weights} {fault}")
     if save_weights:
         write_weights(weights, Path(save_weights))
-    levels = ensemble.predict_levels(weights, chemistry, modifications)
+    levels = training.predict_levels(weights, chemistry, modifications)
     blank = replace(canonical_table(chemistry), modifications=tuple(modifications))
     return _filled(blank, levels, weights)
 
@@ -67,7 +72,11 @@ def check_chemistry(chemistry: Chemistry) -> None:
 
 
 def _filled(blank: KmerTable, levels: Floats, weights: Weights) -> KmerTable:
-    """`blank` with the members' mean levels. Their scatter and their error give the uncertainty."""
+    """Fill a blank table with the mean of the levels that the networks predict.
+
+    A level's variance is the validation error plus the variance between the networks. For a
+    modification that was not trained on, the mean square of its shifts is added.
+    """
     kmers = all_kmers(blank.letters, blank.k)
     modified = is_modified(kmers)
     canonical = levels[:, ~modified]
@@ -97,4 +106,32 @@ def _filled(blank: KmerTable, levels: Floats, weights: Weights) -> KmerTable:
             "epochs": ", ".join(str(member.epoch) for member in weights.members),
             "validation_rmse": f"{np.sqrt(error):.3f}",
         },
+    )
+
+
+def pool(chemistry: Chemistry, sources: Sequence[Measurements]) -> TrainingKmers:
+    """Combine several sources into one training set, with one level for each measured k-mer.
+
+    A modified k-mer's level is its shift plus the pooled unmodified level, so that differences
+    between the sources are not learned as an effect of the modification.
+    """
+    present = {
+        modification.smiles: modification
+        for source in sources
+        for code, modification in enumerate(source.modifications, start=4)
+        if code in source.kmers[source.measured]
+    }
+    table = replace(canonical_table(chemistry), modifications=tuple(present.values()))
+    plain = canonical_rows(chemistry, sources)
+    # Where no source has the parent, the bundled level is subtracted and added again, so cancels.
+    parents = table.canonical.level.copy()
+    parents[kmer_index(plain.kmers, 4)] = plain.level
+    table = replace(table, canonical=replace(table.canonical, level=parents))
+    shifts = measured_shifts(table, table.modifications, sources)
+    return TrainingKmers(
+        chemistry,
+        [source.source for source in sources],
+        table.modifications,
+        np.vstack([plain.kmers, shifts.kmers]),
+        np.hstack([plain.level, parents[table.parent_index(shifts.kmers)] + shifts.level]),
     )

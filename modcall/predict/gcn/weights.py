@@ -1,4 +1,7 @@
-"""Fitted networks and their file: a NumPy archive of plain arrays with a JSON header."""
+"""The sizes of the graph network, its fitted weights, and the file that stores them.
+
+The file is a NumPy archive of plain arrays with a JSON header. Nothing here needs TensorFlow.
+"""
 
 import json
 import zipfile
@@ -11,23 +14,82 @@ import numpy as np
 from numpy.typing import NDArray
 
 import modcall
-from modcall.chemistry.pores import Chemistry
+from modcall.chemistry.bases import Codes
+from modcall.chemistry.modifications import Modification
+from modcall.chemistry.pores import Chemistry, Molecule
 from modcall.errors import ModcallError, UsageError
 from modcall.files import atomic_output, cause_of
-from modcall.predict.gcn.architecture import Architecture
+from modcall.tables.table import Floats
+
+MAX_EPOCHS = 500
+POOL = 2
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The numbers and sizes of the network's layers. The defaults are the paper's for DNA."""
+
+    graph_layers: int = 4
+    conv_layers: int = 3
+    kernel: int = 10
+    dense: int = 8192
+
+    @property
+    def graph_widths(self) -> list[int]:
+        return _halving(self.graph_layers)
+
+    @property
+    def conv_widths(self) -> list[int]:
+        return _halving(self.conv_layers)
+
+    def pooled_length(self, atoms: int) -> int:
+        """How many positions reach the dense layer. It is under 1 if a k-mer has too few atoms."""
+        return (atoms - self.conv_layers * (self.kernel - 1)) // POOL
+
+
+GRID = {
+    "graph_layers": (2, 3, 4, 5, 6),
+    "conv_layers": (2, 3, 4, 5, 6),
+    "kernel": (2, 4, 10, 20),
+    "dense": (32, 128, 512, 2048, 8192),
+}
+"""The sizes that the paper searched (its Table 3)."""
+
+
+def paper_architecture(molecule: Molecule, *, modified: bool = False) -> Architecture:
+    """The winner of the paper's search; `modified` says that modified k-mers are trained on."""
+    if molecule == "dna":
+        return Architecture()
+    return Architecture(6, 6) if modified else Architecture(4, 5)
+
+
+def _halving(layers: int) -> list[int]:
+    return [16 * 2**layer for layer in reversed(range(layers))]
+
 
 FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Member:
+class TrainingKmers:
+    """The measured k-mers that a network is trained on, with one level each."""
+
+    chemistry: Chemistry
+    sources: list[str]
+    modifications: tuple[Modification, ...]
+    kmers: Codes
+    levels: Floats
+
+
+@dataclass(frozen=True)
+class FittedNetwork:
     """One fit of the network."""
 
     arrays: list[NDArray[np.float32]]
     epoch: int
     validation_rmse: float
     modified_rmse: float | None
-    """Over the modified k-mers among those held out for validation, if there were any."""
+    """The RMSE over the modified k-mers of the validation set, if it had any."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +99,8 @@ class Weights:
     chemistry: str
     architecture: Architecture
     atoms: int
-    """The size that every k-mer is padded to."""
-    members: list[Member]
+    """The number of atoms that every k-mer is padded to."""
+    members: list[FittedNetwork]
     seed: int
     sources: list[str]
     structures: list[str]
@@ -94,7 +156,7 @@ def _unpack(archive: np.lib.npyio.NpzFile, path: Path) -> Weights:
     if header["format_version"] > FORMAT_VERSION:
         raise ModcallError(f"{path} was written by a later modcall; upgrade to read it")
     members = [
-        Member(
+        FittedNetwork(
             [archive[f"{number}.{index}"] for index in range(member["arrays"])],
             member["epoch"],
             member["validation_rmse"],

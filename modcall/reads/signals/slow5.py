@@ -8,11 +8,10 @@ from pathlib import Path
 import pyslow5
 
 from modcall.chemistry.detection import METADATA_KEYS, RunInfo
-from modcall.files import utf8_name
+from modcall.files import silent_stderr, utf8_name
 from modcall.reads.ids import Ids
 from modcall.reads.read import Signal
 from modcall.reads.signals.base import Chunks, calibrated, check_length, listed_by_id
-from modcall.silence import silent_stderr
 
 
 class Reader:

@@ -1,7 +1,8 @@
-"""The aligned parts of one read may overlap. Each base goes to one of them.
+"""Dividing a read's bases among its primary and supplementary alignments, which may overlap.
 
-The primary alignment keeps all its bases, and a longer supplementary one goes before a shorter.
-A record's SA tag names the other parts, so the outcome is the same whichever of them a run sees.
+Each base goes to one alignment. The primary alignment keeps all of its bases, and a longer
+supplementary one has precedence over a shorter. A record's SA tag names the read's other
+alignments, so the outcome is the same whichever of them a run sees.
 """
 
 import re
@@ -12,9 +13,11 @@ import pysam
 
 from modcall.chemistry.pores import Molecule
 from modcall.errors import ReadSkipped
-from modcall.reads import DEFAULT_MIN_MAPQ, reasons
+from modcall.reads import reasons
 from modcall.reads.loci import Locus
 
+DEFAULT_MIN_MAPQ = 10
+"""The least mapping quality by default, for all alignments but the primary ones of RNA."""
 _LINK = re.compile(
     r"([^,]+),(\d{1,10}),([-+]),((?:\d{1,10}[SH])*)((?:\d{1,10}[MIDNP=X])+)(?:\d{1,10}[SH])*,"
     r"(\d{1,3}),[^,]*"
@@ -23,7 +26,7 @@ _STEP = re.compile(r"(\d+)(\D)")
 
 
 class Part(NamedTuple):
-    """Parts sort by precedence."""
+    """One alignment of a read. Sorting puts those with precedence first."""
 
     is_supplementary: bool
     negated_length: int
@@ -52,7 +55,11 @@ class MinMapq(NamedTuple):
 
     @classmethod
     def of(cls, given: int | None, molecule: Molecule) -> "MinMapq":
-        """Isoforms share exons, so a well-aligned RNA read often has a mapping quality of 0."""
+        """The limits for a given `--min-mapq`, or the defaults.
+
+        Primary alignments of RNA have no default limit. Isoforms share exons, so a well-aligned RNA
+        read often has a mapping quality of 0.
+        """
         if given is not None:
             return cls(given, given)
         return cls(0 if molecule == "rna" else DEFAULT_MIN_MAPQ, DEFAULT_MIN_MAPQ)
@@ -63,7 +70,7 @@ class MinMapq(NamedTuple):
 
 
 def linked_parts(record: pysam.AlignedSegment) -> list[Part]:
-    """The others of a supplementary record. By SAM's convention, the first is the primary."""
+    """The other alignments that a supplementary record's SA tag names. The first is the primary."""
     parts: list[Part] = []
     for text in str(record.get_tag("SA")).rstrip(";").split(";"):
         if not (link := _LINK.fullmatch(text)):
