@@ -12,7 +12,7 @@ from processes import MODCALL, measure
 from real_data import real_data
 
 import modcall
-from modcall.predict import Evidence, predict_table, refine_table
+from modcall.predict import KmerEvidence, predict_table, refine_table
 from modcall.predict.detectability import LEARNED_WITHIN, detectability, forecast
 from modcall.predict.shifts import shifts_at
 from modcall.tables.bundled import bundled_measurements
@@ -50,7 +50,7 @@ def learn_from_simulated_evidence() -> None:
         deviation = rng.normal(missing[seen], NOISE_PA)
         start = time.process_time()
         table = refine_table(
-            prior, Evidence(cpg.kmers[seen], deviation, np.full(count, NOISE_PA**2))
+            prior, KmerEvidence(cpg.kmers[seen], deviation, np.full(count, NOISE_PA**2))
         )
         seconds = time.process_time() - start
         error = (table.shifts[0].level - truth.shifts[0].level)[rows]
@@ -79,7 +79,7 @@ def check_forecast_on_simulated_sites() -> None:
         seen, fresh = random_sites(sites, prior.k, rng), random_sites(2000, prior.k, rng)
         noise = truth.lookup(seen).spread
         deviation = rng.normal(shifts_at(truth, seen) - shifts_at(prior, seen), noise)
-        table = refine_table(prior, Evidence(seen, deviation, noise**2))
+        table = refine_table(prior, KmerEvidence(seen, deviation, noise**2))
         error = rms(shifts_at(table, fresh) - shifts_at(truth, fresh))
         promised = LEARNED_WITHIN * np.hypot(view.shift, view.uncertainty)
         print(

@@ -7,14 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import IO, BinaryIO, TextIO
+from typing import IO, TYPE_CHECKING, BinaryIO, TextIO
 
 from isal import igzip
 from xopen import xopen
 
 from modcall.errors import ModcallError, UsageError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _STDERR = 2
+_FIGURE_ENDINGS = (".png", ".svg", ".pdf")
 
 
 def cause_of(error: Exception) -> str:
@@ -198,3 +202,13 @@ def silent_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, _STDERR)
         os.close(saved)
+
+
+def check_figure_name(path: Path) -> None:
+    if path.suffix.lower() not in _FIGURE_ENDINGS:
+        raise UsageError(f"the name {path} must end in one of {', '.join(_FIGURE_ENDINGS)}")
+
+
+def save_figure(figure: "Figure", path: Path, *, dpi: int) -> None:
+    with atomic_output(path) as scratch:
+        figure.savefig(scratch, dpi=dpi)

@@ -6,7 +6,7 @@ import pytest
 
 from modcall.chemistry.modifications import get_modification
 from modcall.chemistry.pores import CHEMISTRIES
-from modcall.predict import Evidence, fit_table, predict_table, prior, refine_table
+from modcall.predict import KmerEvidence, fit_table, predict_table, prior, refine_table
 from modcall.predict.de_novo import RegressionSettings, predict_effect
 from modcall.predict.detectability import LEARNED_WITHIN, detectability, forecast, lone_sites
 from modcall.predict.effects import Effect, measured_effects
@@ -132,7 +132,9 @@ def test_the_forecast_sites_suffice_for_simulated_shifts():
     def error_after(sites):
         seen = rng.choice(kmers, 6 * sites)
         deviation = rng.normal(shifts_at(truth, seen) - shifts_at(start, seen), view.spread)
-        table = refine_table(start, Evidence(seen, deviation, np.full(len(seen), view.spread**2)))
+        table = refine_table(
+            start, KmerEvidence(seen, deviation, np.full(len(seen), view.spread**2))
+        )
         return rms(shifts_at(table, kmers) - shifts_at(truth, kmers))
 
     sites = forecast(start, 0).sites

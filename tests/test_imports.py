@@ -7,7 +7,7 @@ import modcall
 
 PACKAGE = Path(modcall.__file__).parent
 ORDER = [
-    *("errors", "files", "figures", "progress", "silence", "workers", "kernels", "simd", "columns"),
+    *("errors", "files", "progress", "workers", "kernels", "simd", "columns"),
     *(
         "chemistry",
         "tables",

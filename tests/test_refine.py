@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modcall.predict import Evidence, predict_table, refine_table
+from modcall.predict import KmerEvidence, predict_table, refine_table
 from modcall.predict.contrasts import analyse, contrast_values, sum_everywhere, variance_everywhere
 from modcall.predict.shifts import shift_kernel
 from modcall.tables.measurements import is_modified
@@ -25,7 +25,7 @@ def shifts(table, kmers):
 
 def observe(kmers, deviation, noise=NOISE):
     scatter = np.random.default_rng(1).normal(0, noise, len(kmers))
-    return Evidence(kmers, deviation + scatter, np.full(len(kmers), noise**2))
+    return KmerEvidence(kmers, deviation + scatter, np.full(len(kmers), noise**2))
 
 
 def methylated_kmers(count, k, seed):
@@ -57,7 +57,7 @@ def test_refining_is_exact_gaussian_conditioning():
     scale = window.uncertainty[rows] / np.sqrt(np.diag(covariance))
     covariance *= np.outer(scale, scale)
 
-    evidence = Evidence(kmers[:50], rng.normal(size=50), rng.uniform(0.1, 2, 50))
+    evidence = KmerEvidence(kmers[:50], rng.normal(size=50), rng.uniform(0.1, 2, 50))
     noise = evidence.variance + table.canonical.uncertainty[table.parent_index(evidence.kmers)] ** 2
     gain = covariance[:, :50] @ np.linalg.inv(covariance[:50, :50] + np.diag(noise))
     (refined,) = refine_table(table, evidence).shifts

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli import inputs
-from modcall.cli.options import ChemistryName, Force, Mods, Quiet
+from modcall.cli import options
 
 
 class Format(StrEnum):
@@ -21,7 +20,7 @@ class Rows(StrEnum):
 
 
 def command(
-    reads: inputs.Reads,
+    reads: options.Reads,
     output: Annotated[
         Path,
         typer.Option(
@@ -51,21 +50,21 @@ def command(
     five_mers: Annotated[
         bool, typer.Option("--5-mers", help="Cut RNA004's 9-mers to those of xPore and m6Anet.")
     ] = False,
-    reference: inputs.ReferenceFile = None,
-    bam: inputs.Bam = None,
-    fastq: inputs.Fastq = None,
-    chemistry: ChemistryName = None,
-    model: inputs.Model = None,
-    mod: Mods = None,
-    sites: inputs.SitesFile = None,
-    motif: inputs.Motifs = None,
-    region: inputs.Regions = None,
-    read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = None,
-    threads: inputs.Threads = None,
-    strict: inputs.Strict = False,
-    force: Force = False,
-    quiet: Quiet = False,
+    reference: options.ReferenceFile = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
+    chemistry: options.ChemistryName = None,
+    model: options.Model = None,
+    mod: options.Mods = None,
+    sites: options.SitesFile = None,
+    motif: options.Motifs = None,
+    region: options.Regions = None,
+    read_list: options.ReadList = None,
+    min_mapq: options.MinMapq = None,
+    threads: options.Threads = None,
+    strict: options.Strict = False,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Align raw signal to the reference, k-mer by k-mer.
 

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli import control, inputs
-from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed, Threshold
+from modcall.cli import options
 
 
 class PriorName(StrEnum):
@@ -21,18 +20,18 @@ class EngineName(StrEnum):
 
 
 def command(
-    reads: inputs.OptionalReads = None,
-    sites: inputs.SitesFile = None,
-    motif: inputs.Motifs = None,
-    reference: inputs.ReferenceFile = None,
-    bam: inputs.Bam = None,
-    fastq: inputs.Fastq = None,
-    sample_sheet: inputs.SampleSheet = None,
-    group_by: inputs.GroupBy = None,
-    chemistry: ChemistryName = None,
-    mod: Mods = None,
-    model: inputs.Model = None,
-    de_novo: DeNovo = False,
+    reads: options.OptionalReads = None,
+    sites: options.SitesFile = None,
+    motif: options.Motifs = None,
+    reference: options.ReferenceFile = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
+    sample_sheet: options.SampleSheet = None,
+    group_by: options.GroupBy = None,
+    chemistry: options.ChemistryName = None,
+    mod: options.Mods = None,
+    model: options.Model = None,
+    de_novo: options.DeNovo = False,
     learn: Annotated[
         bool,
         typer.Option(
@@ -43,31 +42,31 @@ def command(
         PriorName,
         typer.Option(help="Learned from the run, or flat: each site on its own evidence."),
     ] = PriorName.LEARNED,
-    control_reads: control.ControlReads = None,
-    control_bam: control.ControlBam = None,
-    control_fastq: control.ControlFastq = None,
-    control_read_list: control.ControlReadList = None,
+    control_reads: options.ControlReads = None,
+    control_bam: options.ControlBam = None,
+    control_fastq: options.ControlFastq = None,
+    control_read_list: options.ControlReadList = None,
     engine: Annotated[EngineName, typer.Option(help="What scores the signal.")] = EngineName.NATIVE,
     signalalign_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The folder of signalAlign's programs. [default: PATH]"),
     ] = None,
-    threshold: Threshold = 0.7,
-    region: inputs.Regions = None,
-    read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = None,
-    seed: Seed = 0,
-    threads: inputs.Threads = None,
-    strict: inputs.Strict = False,
+    threshold: options.Threshold = 0.7,
+    region: options.Regions = None,
+    read_list: options.ReadList = None,
+    min_mapq: options.MinMapq = None,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    strict: options.Strict = False,
     allow_empty: Annotated[
         bool,
         typer.Option(
             "--allow-empty", help="Succeed with few or no reads called, for a part to merge."
         ),
     ] = False,
-    output: inputs.ResultFolder = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    output: options.ResultFolder = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Call modifications in raw signal, for each read and site.
 

@@ -48,8 +48,7 @@ def command(
     """
     from modcall.chemistry.modifications import get_modifications
     from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
-    from modcall.figures import check_figure_name
-    from modcall.files import check_output, free_name
+    from modcall.files import check_figure_name, check_output, free_name
     from modcall.predict.gcn.explanation import explain_kmer
 
     output = output or free_name(Path("explain.png"))

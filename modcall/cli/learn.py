@@ -5,24 +5,23 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli import control, inputs
-from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed
+from modcall.cli import options
 
 
 def command(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The table; FILE.png shows it.")
     ],
-    reads: inputs.Reads = [],  # noqa: B006
-    sites: inputs.SitesFile = None,
-    motif: inputs.Motifs = None,
-    reference: inputs.ReferenceFile = None,
-    bam: inputs.Bam = None,
-    fastq: inputs.Fastq = None,
-    chemistry: ChemistryName = None,
-    mod: Mods = None,
-    model: inputs.Model = None,
-    de_novo: DeNovo = False,
+    reads: options.Reads = [],  # noqa: B006
+    sites: options.SitesFile = None,
+    motif: options.Motifs = None,
+    reference: options.ReferenceFile = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
+    chemistry: options.ChemistryName = None,
+    mod: options.Mods = None,
+    model: options.Model = None,
+    de_novo: options.DeNovo = False,
     modified: Annotated[
         bool, typer.Option("--modified", help="Every site of these reads is known to be modified.")
     ] = False,
@@ -30,20 +29,20 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Labels or bisulfite levels, as for `modcall evaluate`."),
     ] = None,
-    control_reads: control.ControlReads = None,
-    control_bam: control.ControlBam = None,
-    control_fastq: control.ControlFastq = None,
-    control_read_list: control.ControlReadList = None,
-    region: inputs.Regions = None,
-    read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = None,
+    control_reads: options.ControlReads = None,
+    control_bam: options.ControlBam = None,
+    control_fastq: options.ControlFastq = None,
+    control_read_list: options.ControlReadList = None,
+    region: options.Regions = None,
+    read_list: options.ReadList = None,
+    min_mapq: options.MinMapq = None,
     max_reads: Annotated[
         int, typer.Option(metavar="N", min=2, help="Sample at most this many reads.")
     ] = 5000,
-    seed: Seed = 0,
-    threads: inputs.Threads = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Learn a modification's table from reads, labelled or not.
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.inputs import ResultFolder, Threads
-from modcall.cli.options import Force, Quiet
+from modcall.cli.options import Force, Quiet, ResultFolder, Threads
 
 
 def command(

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from modcall.cli import control, inputs
-from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed
+from modcall.cli import options
 
 
 def command(
@@ -35,28 +34,28 @@ def command(
             help="Signal files, as for call. With --region, they are called first. Repeatable.",
         ),
     ] = None,
-    sites: inputs.SitesFile = None,
-    motif: inputs.Motifs = None,
-    reference: inputs.ReferenceFile = None,
-    bam: inputs.Bam = None,
-    fastq: inputs.Fastq = None,
-    control_reads: control.ControlReads = None,
-    control_bam: control.ControlBam = None,
-    control_fastq: control.ControlFastq = None,
-    chemistry: ChemistryName = None,
-    mod: Mods = None,
-    model: inputs.Model = None,
-    de_novo: DeNovo = False,
+    sites: options.SitesFile = None,
+    motif: options.Motifs = None,
+    reference: options.ReferenceFile = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
+    control_reads: options.ControlReads = None,
+    control_bam: options.ControlBam = None,
+    control_fastq: options.ControlFastq = None,
+    chemistry: options.ChemistryName = None,
+    mod: options.Mods = None,
+    model: options.Model = None,
+    de_novo: options.DeNovo = False,
     read: Annotated[
         str | None,
         typer.Option(metavar="ID", help="The read whose trace is drawn. [default: a typical one]"),
     ] = None,
-    read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = None,
+    read_list: options.ReadList = None,
+    min_mapq: options.MinMapq = None,
     max_reads: Annotated[
         int, typer.Option(metavar="N", min=1, help="Draw at most this many reads of each sample.")
     ] = 500,
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -66,8 +65,8 @@ def command(
             help="A .png, .svg or .pdf file. [default: site.png or region.png; numbered if taken]",
         ),
     ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Draw the signal at a site, or the calls of single reads in a region.
 

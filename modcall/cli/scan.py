@@ -5,20 +5,19 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli import control, inputs
-from modcall.cli.options import ChemistryName, Force, Quiet
+from modcall.cli import options
 
 
 def command(
-    reads: inputs.OptionalReads = None,
-    reference: inputs.ReferenceFile = None,
-    bam: inputs.Bam = None,
-    fastq: inputs.Fastq = None,
-    control_reads: control.ControlReads = None,
-    control_bam: control.ControlBam = None,
-    control_fastq: control.ControlFastq = None,
-    control_read_list: control.ControlReadList = None,
-    sample_sheet: inputs.SampleSheet = None,
+    reads: options.OptionalReads = None,
+    reference: options.ReferenceFile = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
+    control_reads: options.ControlReads = None,
+    control_bam: options.ControlBam = None,
+    control_fastq: options.ControlFastq = None,
+    control_read_list: options.ControlReadList = None,
+    sample_sheet: options.SampleSheet = None,
     between: Annotated[
         tuple[str, str] | None,
         typer.Option(metavar="A B", help="The two conditions or samples of the sheet to compare."),
@@ -41,7 +40,7 @@ def command(
             "--all-positions", help="Write every position, even if there are over 50 million."
         ),
     ] = False,
-    chemistry: ChemistryName = None,
+    chemistry: options.ChemistryName = None,
     mod: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,11 +48,11 @@ def command(
             help="A structure to rank beside the built-in modifications. Repeatable.",
         ),
     ] = None,
-    region: inputs.Regions = None,
-    read_list: inputs.ReadList = None,
-    min_mapq: inputs.MinMapq = None,
-    threads: inputs.Threads = None,
-    strict: inputs.Strict = False,
+    region: options.Regions = None,
+    read_list: options.ReadList = None,
+    min_mapq: options.MinMapq = None,
+    threads: options.Threads = None,
+    strict: options.Strict = False,
     allow_empty: Annotated[
         bool,
         typer.Option("--allow-empty", help="Succeed with few or no reads, for a part to merge."),
@@ -64,8 +63,8 @@ def command(
             "--output", "-o", metavar="DIR", help="[default: scan, or scan-2 if that exists]"
         ),
     ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Find modified positions and motifs that nobody has named.
 

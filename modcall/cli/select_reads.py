@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.inputs import MinMapq
-from modcall.cli.options import ChemistryName, Force, Quiet, Seed
+from modcall.cli.options import ChemistryName, Force, MinMapq, Quiet, Seed
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.inputs import Bam, Fastq, Model, ReadList
-from modcall.cli.options import ChemistryName, Force, Mods, Quiet, Seed
+from modcall.cli.options import Bam, ChemistryName, Fastq, Force, Model, Mods, Quiet, ReadList, Seed
 from modcall.errors import UsageError
 from modcall.simulation.settings import Pattern, Settings, SignalFormat
 

@@ -13,7 +13,7 @@ from modcall.kernels import Integers
 from modcall.learning.residuals import LARGEST_Z
 from modcall.learning.sample import Example, Mapper, Sample
 from modcall.learning.updating import generality
-from modcall.predict import Evidence, refine_table
+from modcall.predict import KmerEvidence, refine_table
 from modcall.tables.combining import only
 from modcall.tables.table import EFFECT_REACH, Floats, KmerTable, rolling_kmers, unpack_kmers
 
@@ -28,7 +28,7 @@ _PRIOR_PAIRS = 30.0
 class Corrected(NamedTuple):
     table: KmerTable
     reads: int
-    observed: Evidence
+    observed: KmerEvidence
     """The k-mers seen, against the table that was given."""
 
 
@@ -87,7 +87,7 @@ def _measure(engine: NativeEngine, one: Example) -> _Kmers | None:
 
 def _correct(
     prior: KmerTable, table: KmerTable, kmers: _Kmers, sites: int, model: SignalModel
-) -> tuple[KmerTable, Evidence]:
+) -> tuple[KmerTable, KmerEvidence]:
     """The prior, given residuals against `table` in reads that cover so many different sites."""
     usual, used = model.residuals, _choose(kmers, 4**prior.k, has_sites=sites > 0)
     rows, keys = kmers.row[used], kmers.key[used]
@@ -110,7 +110,7 @@ def _correct(
     elsewhere = (1 - carried) * generality(sites or len(np.unique(keys))) / positions
     shared = carried + (1 - carried) / positions
     variance = sd[:, 0] ** 2 * (1 / counts + usual.shared_level * elsewhere)
-    observed = Evidence(unpack_kmers(seen, 4, prior.k), means[:, 0] - trend, variance)
+    observed = KmerEvidence(unpack_kmers(seen, 4, prior.k), means[:, 0] - trend, variance)
     expected = usual.shared_level * np.mean(sd[:, 0] ** 2) * (shared - elsewhere)
     corrected = refine_table(_widened(prior, observed, expected), observed)
     noise_variance = sd**2 * (1 - np.array(usual.shared)) / counts[:, None]
@@ -169,7 +169,7 @@ def _departures(table: KmerTable, prior: KmerTable) -> Floats:
     return after - before
 
 
-def _widened(table: KmerTable, observed: Evidence, usual_variance: Floats) -> KmerTable:
+def _widened(table: KmerTable, observed: KmerEvidence, usual_variance: Floats) -> KmerTable:
     """Let each level that was seen move by the usual error, or further where that is clear."""
     free = _free_variance(observed.deviation, observed.variance, usual_variance)
     uncertainty, rows = table.canonical.uncertainty.copy(), table.parent_index(observed.kmers)

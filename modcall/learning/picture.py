@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from scipy.special import expit, logit
 
 from modcall.chemistry.modifications import Modification
-from modcall.figures import save_figure
+from modcall.files import save_figure
 from modcall.learning.study import Study
 from modcall.learning.updating import Observations
 from modcall.learning.verdict import Finding
-from modcall.predict import Evidence
+from modcall.predict import KmerEvidence
 from modcall.predict.shifts import shifts_at
 from modcall.tables.combining import only
 from modcall.tables.table import KmerTable
@@ -74,7 +74,7 @@ def _draw_shifts(axes: Axes, table: KmerTable, seen: Observations, title: str) -
     axes.set(xlabel="Shift of a k-mer in the table (pA)", ylabel="Shift observed (pA)")
 
 
-def _draw_control(axes: Axes, start: KmerTable, seen: Evidence) -> None:
+def _draw_control(axes: Axes, start: KmerTable, seen: KmerEvidence) -> None:
     seen = seen.best(_MOST_DRAWN)
     level = start.lookup(seen.kmers).level
     axes.scatter(level, level + seen.deviation, 4, _UNMODIFIED, lw=0)

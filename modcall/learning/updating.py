@@ -11,7 +11,7 @@ from modcall.chemistry.bases import Codes
 from modcall.engines.results import KmerStatistics
 from modcall.learning.beliefs import SUREST
 from modcall.learning.sample import LETTER
-from modcall.predict import Evidence
+from modcall.predict import KmerEvidence
 from modcall.predict.shifts import condition_shifts, shifts_at
 from modcall.tables.table import Floats, KmerTable, all_kmers, parent_codes, unpack_kmers
 
@@ -68,8 +68,10 @@ class Observations:
         """The effective number of different sequence contexts that were seen."""
         return float(self.count.sum() ** 2 / (self.count @ self.count + 1e-9) / self.kmers.shape[1])
 
-    def against(self, table: KmerTable) -> Evidence:
-        return Evidence(self.kmers, self.shift - shifts_at(table, self.kmers), 1 / self.precision)
+    def against(self, table: KmerTable) -> KmerEvidence:
+        return KmerEvidence(
+            self.kmers, self.shift - shifts_at(table, self.kmers), 1 / self.precision
+        )
 
 
 def generality(positions: int) -> float:

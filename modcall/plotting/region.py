@@ -22,8 +22,7 @@ from modcall.calling import folder as results
 from modcall.calling.parts import open_bam, upgrade_run
 from modcall.chemistry.modifications import Modification
 from modcall.errors import ModcallError
-from modcall.figures import check_figure_name, save_figure
-from modcall.files import check_output, open_text
+from modcall.files import check_figure_name, check_output, open_text, save_figure
 from modcall.formats.modbam_writing import tag_codes
 from modcall.kernels import Integers
 from modcall.plotting import STATE_COLOURS, STYLE

@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 
 from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, ReadSkipped
-from modcall.figures import check_figure_name, save_figure
-from modcall.files import check_output
+from modcall.files import check_figure_name, check_output, save_figure
 from modcall.plotting import STATE_COLOURS, STYLE
 from modcall.plotting.currents import (
     CANONICAL,

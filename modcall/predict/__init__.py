@@ -4,9 +4,9 @@ RDKit is imported only when a table has to be fitted, so that a cached table loa
 """
 
 from modcall.predict.choice import table_for_calling
-from modcall.predict.evidence import Evidence
 from modcall.predict.fit import fit_table
 from modcall.predict.model import predict_table
 from modcall.predict.refine import refine_table
+from modcall.predict.regression import KmerEvidence
 
-__all__ = ["Evidence", "fit_table", "predict_table", "refine_table", "table_for_calling"]
+__all__ = ["KmerEvidence", "fit_table", "predict_table", "refine_table", "table_for_calling"]

@@ -13,8 +13,7 @@ from modcall.predict.contrasts import (
     variance_everywhere,
 )
 from modcall.predict.descriptors import stand_ins
-from modcall.predict.evidence import Evidence
-from modcall.predict.regression import RegressionData, posterior, tune
+from modcall.predict.regression import KmerEvidence, RegressionData, posterior, tune
 from modcall.tables.table import Floats, KmerTable, Levels, all_kmers, kmer_index
 
 _FEATURES = 800
@@ -87,7 +86,7 @@ def _regress(
     return sum_everywhere(chosen, weights, k), tuning.inflation * variance
 
 
-def correct(table: KmerTable, evidence: Evidence) -> Levels:
+def correct(table: KmerTable, evidence: KmerEvidence) -> Levels:
     """The unmodified levels of one run, given at most one observation of each unmodified k-mer.
 
     For 5-mers and 6-mers, half of the variance of the table's error is taken to be a smooth

@@ -12,8 +12,8 @@ from modcall.errors import ModcallError
 from modcall.predict.canonical import complete
 from modcall.predict.de_novo import correlation
 from modcall.predict.effects import own_effect
-from modcall.predict.evidence import Evidence
 from modcall.predict.prior import prior_table
+from modcall.predict.regression import KmerEvidence
 from modcall.predict.shifts import add_up, condition_shifts, shifts_at, window_rows
 from modcall.tables.bundled import canonical_table, learned_shifts
 from modcall.tables.measurements import Measurements, canonical_rows, is_modified, measured_shifts
@@ -126,10 +126,10 @@ def _condition(prior: KmerTable, sources: Sequence[Measurements]) -> KmerTable:
     expected = shifts_at(prior, seen.kmers)
     variance = _stated(seen.uncertainty, prior.canonical.level) ** 2
     shifts = condition_shifts(
-        prior, Evidence(seen.kmers, seen.level - expected, variance), tuned=True
+        prior, KmerEvidence(seen.kmers, seen.level - expected, variance), tuned=True
     )
 
-    of_spreads = Evidence(seen.kmers, seen.spread, variance + _SPREAD_ERROR**2)
+    of_spreads = KmerEvidence(seen.kmers, seen.spread, variance + _SPREAD_ERROR**2)
     no_shift = replace(prior, shifts=tuple(replace(w, level=w.spread) for w in prior.shifts))
     spreads = condition_shifts(
         no_shift, of_spreads.select(~np.isnan(seen.spread)), uncertainty=False

@@ -8,7 +8,7 @@ from modcall.chemistry.modifications import Modification
 from modcall.predict.de_novo import correlation, error_size, predict_effect, size
 from modcall.predict.descriptors import is_same_change
 from modcall.predict.effects import Effect, effect_shifts, measured_effects, own_effect
-from modcall.predict.evidence import Evidence
+from modcall.predict.regression import KmerEvidence
 from modcall.predict.shifts import condition_shifts, shift_kernel, shifts_at
 from modcall.tables.bundled import learned_shifts, noisy_measurements
 from modcall.tables.measurements import measured_shifts
@@ -99,7 +99,9 @@ def with_noisy_measurements(table: KmerTable) -> KmerTable:
     seen = measured_shifts(table, table.modifications, noisy_measurements(table.chemistry))
     if not len(seen):
         return table
-    evidence = Evidence(seen.kmers, seen.level - shifts_at(table, seen.kmers), seen.uncertainty**2)
+    evidence = KmerEvidence(
+        seen.kmers, seen.level - shifts_at(table, seen.kmers), seen.uncertainty**2
+    )
     moved = condition_shifts(table, evidence, uncertainty=False)
     shifts = tuple(
         replace(window, level=window.level + _NOISY_WEIGHT * (new.level - window.level))

@@ -5,13 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from modcall.predict.canonical import correct
-from modcall.predict.evidence import Evidence
+from modcall.predict.regression import KmerEvidence
 from modcall.predict.shifts import condition_shifts
 from modcall.tables.measurements import is_modified
 from modcall.tables.table import KmerTable
 
 
-def refine_table(table: KmerTable, evidence: Evidence, *, uncertainty: bool = True) -> KmerTable:
+def refine_table(
+    table: KmerTable, evidence: KmerEvidence, *, uncertainty: bool = True
+) -> KmerTable:
     """The table after seeing the evidence, which must not be in it already.
 
     Canonical k-mers correct the canonical levels for the run; what is left of the deviations of
@@ -26,7 +28,7 @@ def refine_table(table: KmerTable, evidence: Evidence, *, uncertainty: bool = Tr
     if modified.any():
         seen = evidence.select(modified)
         parent = table.parent_index(seen.kmers)
-        of_shifts = Evidence(
+        of_shifts = KmerEvidence(
             seen.kmers,
             seen.deviation - (canonical.level[parent] - table.canonical.level[parent]),
             seen.variance + canonical.uncertainty[parent] ** 2,

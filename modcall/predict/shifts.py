@@ -8,9 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
-from modcall.predict.evidence import Evidence
 from modcall.predict.kernel import ShiftKernel, Window
-from modcall.predict.regression import RegressionData, Tuning, posterior, posterior_mean, tune
+from modcall.predict.regression import (
+    KmerEvidence,
+    RegressionData,
+    Tuning,
+    posterior,
+    posterior_mean,
+    tune,
+)
 from modcall.tables.table import Floats, KmerTable, Shifts, all_kmers, kmer_index, parent_codes
 
 _MAX_ROWS = 25_000
@@ -58,7 +64,7 @@ def _kernel(levels: bytes, windows: tuple[Window, ...], parent: int) -> ShiftKer
 
 def condition_shifts(
     table: KmerTable,
-    evidence: Evidence,
+    evidence: KmerEvidence,
     *,
     tuned: bool = False,
     uncertainty: bool = True,
@@ -112,7 +118,12 @@ def window_rows(window: Shifts, kmers: Codes, letters: int) -> NDArray[np.int64]
 
 
 def _learn(
-    table: KmerTable, index: int, evidence: Evidence, tuned: bool, uncertainty: bool, rough: bool
+    table: KmerTable,
+    index: int,
+    evidence: KmerEvidence,
+    tuned: bool,
+    uncertainty: bool,
+    rough: bool,
 ) -> list[_Update]:
     """One modification's update in each window, from the k-mers that hold no other modification."""
     grids = [all_kmers(5, window.width) for window in table.shifts]

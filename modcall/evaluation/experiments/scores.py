@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from modcall.evaluation.experiments.designs import Probe, Split
-from modcall.figures import save_figure
+from modcall.files import save_figure
 from modcall.predict.regression import root_mean_square
 from modcall.tables.bundled import canonical_table
 from modcall.tables.measurements import measured_shifts

@@ -19,7 +19,7 @@ from modcall.chemistry.graphs import LETTERS, Residue, alphabet, kmer_molecule
 from modcall.chemistry.modifications import Modification, get_modification
 from modcall.chemistry.pores import Chemistry
 from modcall.errors import UsageError
-from modcall.figures import save_figure
+from modcall.files import save_figure
 from modcall.predict.gcn.table import check_chemistry
 from modcall.predict.gcn.weights import read_weights
 from modcall.tables.letters import SOLE_LETTER
