@@ -7,7 +7,8 @@ peers       The same beside xPore and nanocompore, which must be on PATH
 real        tRNAs with and without truB; with --sealed, M.SssI and PCR reads as two haplotypes
 samples     96 samples against one of their total size
 
-Needs the real data in $MODCALL_DATA. Nothing may be tuned on --sealed.
+The default is replicates and real. Needs the real data in $MODCALL_DATA.
+Nothing may be tuned on --sealed.
 """
 
 import argparse
@@ -53,6 +54,8 @@ class Design(NamedTuple):
     """The real run that is dealt into six samples. Without one, the reads are simulated."""
     genome: int = 3000
     reads: int = 120
+    is_one_run: bool = False
+    """Otherwise each sample has k-mer errors of its own, as large as real runs have."""
 
     def __str__(self):
         return f"planted in {self.background}" if self.background else f"simulated {self.chemistry}"
@@ -75,7 +78,7 @@ def condition_fractions(positions, seed, differing):
 
 
 def make_samples(design, seed, differing, folder):
-    """Six samples, each of a run with its own k-mer errors, and their sheet."""
+    """Six samples and their sheet."""
     table = starting_table(get_chemistry(design.chemistry), [design.mod], None, False)
     reference, rows = None, ["sample,condition,reads,bam"]
     for number, name in enumerate(NAMES):
@@ -87,7 +90,8 @@ def make_samples(design, seed, differing, folder):
         def site_truth(placement, sites, fractions=fractions):
             return np.full(len(sites.positions), 4, np.uint8), fractions[sites.positions]
 
-        options = {"seed": own, "run_seed": own, "pattern": "sites", "signal_format": "pod5"}
+        run_seed = seed if design.is_one_run else own
+        options = {"seed": own, "run_seed": run_seed, "pattern": "sites", "signal_format": "pod5"}
         if design.background:
             run, listed = RUNS[design.background], folder / f"{name}.txt"
             ids = np.random.default_rng(seed).permutation(read_ids(design.background))
@@ -208,8 +212,9 @@ def found_at_five_percent(p_values, is_true):
 
 
 def peers(options, pool):
-    """A peer is judged only at the candidate sites, by its p-value there or its best nearby."""
-    design, seed = SIMULATED_RNA._replace(genome=5000, reads=400), options.first_seed + 200
+    """A peer is judged only at the candidate sites, by whichever nearby p-value serves it best."""
+    design = SIMULATED_RNA._replace(genome=5000, reads=400, is_one_run=options.one_run)
+    seed = options.first_seed + 200
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         reference = make_samples(design, seed, 0.4, folder)
@@ -226,8 +231,8 @@ def peers(options, pool):
     for name, p in theirs.items():
         places = ([*zip(rows.contig, rows.position + step, strict=True)] for step in range(-2, 3))
         near = np.array([p.reindex(own).fillna(1) for own in places])
-        counts = [found_at_five_percent(own, is_true) for own in (near[2], near.min(axis=0))]
-        print(f"  {name}: {counts[0]} at the site, {counts[1]} within two bases")
+        counts = [found_at_five_percent(own, is_true) for own in (*near, near.min(axis=0))]
+        print(f"  {name}: {max(counts)}")
 
 
 def real(options, pool):
@@ -320,6 +325,7 @@ def main():
     parser.add_argument("--sealed", action="store_true")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--trials", type=int, default=20, help="between equal conditions")
+    parser.add_argument("--one-run", action="store_true", help="for peers: no run differences")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--reads", type=int, default=100, help="in each of the 96 samples")
     options = parser.parse_args()
