@@ -16,7 +16,7 @@ from modcall.pipeline.runner import LoadedRead, Packed, account, map_reads
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage
 from modcall.pipeline.summary import Summary
-from modcall.pipeline.windows import index_keys
+from modcall.pipeline.windows import pack_rows
 from modcall.reads.readset import ReadSet
 from modcall.reads.targets import Targets
 
@@ -45,8 +45,7 @@ def score_control(
 def pack_control(rows: NDArray[Any]) -> Packed:
     if not len(rows):
         return {}, {}
-    summary, index = index_keys(rows["key"])
-    return summary, {CONTROL: rows, **index}
+    return pack_rows(rows["key"], CONTROL, rows)
 
 
 class _ControlJob:

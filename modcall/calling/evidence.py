@@ -8,7 +8,7 @@ import numpy as np
 import pysam
 from numpy.typing import NDArray
 
-from modcall.calling.plan import LLR_DECIMALS, NO_CALL, SCORED, Plan, bases_of
+from modcall.calling.plan import NO_CALL, SCORED, Plan, bases_of
 from modcall.calling.tags import keep_records
 from modcall.chemistry.bases import Codes
 from modcall.engines.base import Engine
@@ -18,7 +18,7 @@ from modcall.model.contexts import CONTEXTS, FLANK
 from modcall.model.sites import lottery
 from modcall.pipeline.outcomes import CALLED, Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
-from modcall.pipeline.windows import index_keys
+from modcall.pipeline.windows import pack_rows
 from modcall.reads import reasons
 
 EVIDENCE, BOUNDS, READS, NAMES, DRAW = "evidence", "bounds", "reads", "names", "draw"
@@ -27,6 +27,9 @@ contig's number and its strand. `DRAW` is a number from 0 to 1 for each read, fo
 
 LARGEST_LLR = 80.0
 """So that the ratio itself fits single precision."""
+
+_LLR_STEP = 2**-10
+"""Ratios are rounded to this. A power of two leaves their last bits 0, so they compress well."""
 
 LLR_EDGES = np.linspace(-10, 10, 41)
 """Of the bins in which ratios are counted for the report."""
@@ -97,8 +100,8 @@ class EvidenceJob:
 def slot_ratios(plan: Plan, llr: Singles, bases: NDArray[np.integer]) -> Singles:
     """From a column for each modification of the table to one for each slot, as stored."""
     slots = plan.slots[bases]
-    llr = np.take_along_axis(llr, slots, axis=1).clip(-LARGEST_LLR, LARGEST_LLR).round(LLR_DECIMALS)
-    return np.where(slots < 0, IMPOSSIBLE, llr)
+    llr = np.take_along_axis(llr, slots, axis=1).clip(-LARGEST_LLR, LARGEST_LLR)
+    return np.where(slots < 0, IMPOSSIBLE, np.rint(llr / _LLR_STEP) * _LLR_STEP)
 
 
 def count_ratios(llr: Singles) -> Integers:
@@ -120,7 +123,8 @@ def pack_evidence(
     contigs = np.array([plan.header.get_tid(read.contig) for read in outcomes], np.int32)
     contig, is_reverse = contigs.repeat(counts), sites["is_reverse"]
     placed = np.stack([contigs, is_reverse[bounds[:-1]]], axis=1)
-    summary, index = index_keys(plan.coordinates.keys(contig, sites["position"], is_reverse))
+    keys = plan.coordinates.keys(contig, sites["position"], is_reverse)
+    summary, rows = pack_rows(keys, EVIDENCE, sites)
     draw = lottery(np.array([zlib.crc32(read.read_id.encode()) for read in outcomes]))
     scored = sites["status"] == SCORED
     summary["scored"] = np.bincount(bases_of(sites)[scored], minlength=4).tolist()
@@ -132,8 +136,8 @@ def pack_evidence(
     ]
     tags = keep_records(plan, records)
     names = "\n".join(read.read_id for read in outcomes).encode()
-    arrays = {EVIDENCE: sites, BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.float32)}
-    return summary, {**arrays, NAMES: names, **index, **tags}
+    arrays = {BOUNDS: bounds, READS: placed, DRAW: draw.astype(np.float32)}
+    return summary, {**arrays, NAMES: names, **rows, **tags}
 
 
 @lean_kernel

@@ -1,9 +1,11 @@
 """From one sample's shards of evidence to its folder of results."""
 
 import operator
+import pickle
 from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pysam
@@ -13,23 +15,28 @@ from modcall.calling.collecting import Evidence
 from modcall.calling.control import CONTROL
 from modcall.calling.decoys import ByBase
 from modcall.calling.evidence import EVIDENCE, LLR_EDGES
-from modcall.calling.modelling import WEIGHED, fit_chains, fit_models
+from modcall.calling.modelling import WEIGHED, Models, fit_chains, fit_models
 from modcall.calling.plan import Plan
 from modcall.calling.report import Counts, write_report
 from modcall.calling.sharing import Others
-from modcall.files import compress, utf8_name
+from modcall.calling.tags import STORED_RECORDS
+from modcall.files import compress, kept, utf8_name
 from modcall.formats.bam_pieces import END_OF_FILE, header_piece
 from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, Packed, map_tasks
-from modcall.pipeline.shards import Contents, Shard, join, join_sorted
+from modcall.pipeline.shards import Contents, Discardable, Shard, join, join_sorted
 from modcall.pipeline.stage import Stage
-from modcall.pipeline.windows import Window, gather, group_bounds
+from modcall.pipeline.windows import Scattered, Window, gather, group_bounds, pack_beside, read_rows
 from modcall.workers import map_each
 
 _LONGEST_IN_BAI = 2**29 - 1
 _DEPTHS, _SEPARATIONS = "depths", "separations"
 _DEEPEST = 2000
+_JOINED = (reads.CALLS, reads.RECORDS, sites.ROWS, pileup.PILEUP, _SEPARATIONS, EVIDENCE, CONTROL)
+"""The large arrays that are pieces of results."""
+
+Fitted = TypeVar("Fitted")
 
 
 def finish(
@@ -43,47 +50,31 @@ def finish(
     processes: int,
 ) -> dict[str, Any]:
     """Write every result but `run.json`, and return `record` with what that says of them."""
-
-    def run(name: str, work: Callable[[int], Packed], items: Sized) -> list[Shard]:
-        return map_tasks(work, range(len(items)), stage.folder(name.lower()), processes, name)
-
     sample = [shard for shard in shards if EVIDENCE in shard.spans]
     evidence = Evidence(plan, sample, control or [], decoys)
-    models, windows = fit_models(evidence, processes), evidence.windows
-    weighed = run(
-        "Preparing",
-        lambda n: ({}, {WEIGHED: np.zeros(sample[n].summary["sites"], plan.weighed_dtype)}),
-        sample,
+    steps = _Steps(evidence, stage, processes)
+    models = steps.fit("models", lambda: fit_models(evidence, processes))
+    by_site = steps.weigh_sites(
+        *(others.inform(evidence, models) if others else (evidence, models))
     )
-    informed, site_models = others.inform(evidence, models) if others else (evidence, models)
+    kept_control = steps.keep_control() if plan.is_part else []
+    if not record.get("experiment"):  # or the other samples need the control too
+        for shard in evidence.control:
+            shard.discard(CONTROL)
+    by_read = steps.weigh_reads(models, by_site)
+    counted = steps.count_calls(by_site, by_read)
 
-    def weigh(number: int) -> Packed:
-        summary, contents = sites.weigh_sites(informed, windows[number], site_models, weighed)
-        return summary, {**contents, **_survey(evidence, windows[number])}
-
-    by_site = run("Weighing sites", weigh, windows)
-    chains = fit_chains(evidence, models, weighed, processes)
-    by_read = run(
-        "Weighing reads",
-        lambda n: reads.write_reads(plan, sample[n], weighed[n], models, chains),
-        sample,
-    )
-    counted = run(
-        "Counting calls",
-        lambda n: pileup.count_calls(evidence, windows[n], by_site[n], by_read),
-        windows,
-    )
     cells = findings.gather_cells(plan, models, [*by_site, *by_read])
     stage.result(folder.GROUPS).write_bytes(fractions := findings.format_fractions(plan, cells))
     files = [
         (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS, b""),
+        (folder.BAM, header_piece(plan.header), by_read, reads.RECORDS, END_OF_FILE),
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
         (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.ROWS, b""),
         (folder.SITES, b"", counted, pileup.PILEUP, b""),
         (folder.SEPARATIONS, b"", by_site, _SEPARATIONS, b""),
-        (folder.BAM, header_piece(plan.header), by_read, reads.RECORDS, END_OF_FILE),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
-        *[(folder.CONTROL, b"", evidence.control, CONTROL, b"")]
+        *[(folder.CONTROL, compress(b""), kept_control, CONTROL, b"")]
         * (plan.is_part and control is not None),
     ]
     joins = [
@@ -118,6 +109,83 @@ def finish(
     return record
 
 
+@dataclass(frozen=True)
+class _Steps:
+    """Each leaves a checkpoint, and then discards what no later step reads. So the disk never
+    holds much more than the results will."""
+
+    evidence: Evidence
+    stage: Stage
+    processes: int
+
+    def fit(self, name: str, fit: Callable[[], Fitted]) -> Fitted:
+        path = kept(self.stage.path / name, lambda path: path.write_bytes(pickle.dumps(fit())))
+        return pickle.loads(path.read_bytes())
+
+    def weigh_sites(self, informed: Evidence, models: Models) -> list[Shard]:
+        windows = self.evidence.windows
+
+        def weigh(number: int) -> Packed:
+            summary, contents = sites.weigh_sites(informed, windows[number], models)
+            return summary, {**contents, **_survey(self.evidence, windows[number])}
+
+        return self._run("Weighing sites", weigh, windows)
+
+    def keep_control(self) -> list[Shard]:
+        """The pieces of a part's `control.bin.gz`."""
+        control, dtype = self.evidence.control, self.evidence.plan.control_dtype
+
+        def pack(number: int) -> Packed:
+            return {}, {CONTROL: compress(read_rows(control[number], CONTROL, dtype).tobytes())}
+
+        return self._run("Keeping the control", pack, control)
+
+    def weigh_reads(self, models: Models, by_site: Sequence[Shard]) -> list[Shard]:
+        plan, sample = self.evidence.plan, self.evidence.sample
+        weighed = Scattered(sample, by_site, WEIGHED, plan.weighed_dtype)
+        chains = self.fit(
+            "chains", lambda: fit_chains(self.evidence, models, weighed, self.processes)
+        )
+
+        def weigh(number: int) -> Packed:
+            shard, own = sample[number], weighed.of_shard(number)
+            summary, contents = reads.write_reads(plan, shard, own, models, chains)
+            verdicts = pack_beside(shard, np.asarray(contents[reads.VERDICTS]))
+            return summary, {**contents, reads.VERDICTS: verdicts}
+
+        def clear_up(number: int) -> None:
+            weighed.discard(number)
+            sample[number].discard(STORED_RECORDS)
+
+        return self._run("Weighing reads", weigh, sample, clear_up)
+
+    def count_calls(self, by_site: Sequence[Shard], by_read: Sequence[Shard]) -> list[Shard]:
+        evidence, windows = self.evidence, self.evidence.windows
+        counted = self._run(
+            "Counting calls",
+            lambda n: pileup.count_calls(evidence, windows[n], by_site[n], by_read),
+            windows,
+        )
+        for shard in by_read:
+            shard.discard(reads.VERDICTS)
+        for shard in evidence.sample:
+            shard.discard(EVIDENCE)
+        return counted
+
+    def _run(
+        self, title: str, work: Callable[[int], Packed], items: Sized, *clear_up: Any
+    ) -> list[Shard]:
+        def run(number: int) -> Packed:
+            summary, contents = work(number)
+            return summary, {
+                name: Discardable(data) if name in _JOINED else data
+                for name, data in contents.items()
+            }
+
+        home = self.stage.folder(title.lower())
+        return map_tasks(run, range(len(items)), home, self.processes, title, *clear_up)
+
+
 def _survey(evidence: Evidence, window: Window) -> Contents:
     """The number of the window's sites with each depth, and its piece of `separations.bin`."""
     own = window._replace(shards=[n for n in window.shards if n < len(evidence.sample)])
@@ -130,7 +198,9 @@ def _survey(evidence: Evidence, window: Window) -> Contents:
         separations[base] = decoys.separations
     return {
         _DEPTHS: np.bincount(np.diff(bounds).clip(max=_DEEPEST), minlength=_DEEPEST + 1),
-        _SEPARATIONS: (gathered.keys[bounds[:-1]] << 8 | separations.take(contexts)).astype("<i8"),
+        _SEPARATIONS: (gathered.keys[bounds[:-1]] << 8 | separations.take(contexts))
+        .astype("<i8")
+        .tobytes(),
     }
 
 

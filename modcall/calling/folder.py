@@ -19,7 +19,7 @@ GROUPS = "fractions.tsv"
 REPORT = "report.html"
 DECOYS, SEPARATIONS = "decoys.npz", "separations.bin"
 """What `compare` needs beside the calls."""
-EVIDENCE, CONTROL = "evidence.bin.gz", "control.bin"
+EVIDENCE, CONTROL = "evidence.bin.gz", "control.bin.gz"
 """What a part of a run keeps for `merge`."""
 TABLE, FOLDS = "learned.model", "learned.model.folds"
 EXPERIMENT, EXPERIMENT_VERSION = "experiment.json", 1

@@ -1,6 +1,6 @@
 """Fitting the model to a run of any size, on samples that do not depend on how it was divided."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,7 @@ from modcall.model.groups import MOST_SITES
 from modcall.model.likelihood import MOST_READS
 from modcall.model.sites import Sites, lottery
 from modcall.model.tracts import Chain, Molecules, fit_chain
-from modcall.pipeline.shards import Shard
-from modcall.pipeline.windows import Window
+from modcall.pipeline.windows import Scattered, Window, read_rows
 from modcall.workers import map_all
 
 Models = Mapping[int, Model]
@@ -120,7 +119,7 @@ def by_group(
 
 
 def _draw_molecules(
-    evidence: Evidence, models: Models, weighed: Sequence[Shard] | None, processes: int
+    evidence: Evidence, models: Models, weighed: Scattered | None, processes: int
 ) -> dict[int, dict[int, Molecules]]:
     """By base and group, a sample of whole reads. Without `weighed`, each read-site stands alone."""
     plan = evidence.plan
@@ -135,9 +134,9 @@ def _draw_molecules(
             np.diff(shard.array(BOUNDS, np.int32)),
         )
         rows = np.flatnonzero(is_drawn.repeat(counts))
-        sites = shard.array(EVIDENCE, plan.dtype).take(rows)
+        sites = read_rows(shard, EVIDENCE, plan.dtype).take(rows)
         if weighed:
-            own = weighed[number].array(WEIGHED, plan.weighed_dtype).take(rows)
+            own = weighed.of_shard(number).take(rows)
         else:
             own = np.zeros(len(rows), plan.weighed_dtype)
             for base, model in models.items():
@@ -158,9 +157,7 @@ def _draw_molecules(
     return drawn
 
 
-def fit_chains(
-    evidence: Evidence, models: Models, weighed: Sequence[Shard], processes: int
-) -> Chains:
+def fit_chains(evidence: Evidence, models: Models, weighed: Scattered, processes: int) -> Chains:
     if not any(one.is_found for model in models.values() for one in model.groups):
         return {}
     return {

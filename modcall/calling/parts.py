@@ -94,10 +94,10 @@ def read_part(part: Path, plan: Plan, version: int) -> Iterator[ReadEvidence]:
 def read_control(part: Path, plan: Plan, rows: int) -> Iterator[NDArray[Any]]:
     """The control's read-sites, so many at a time."""
     try:
-        with (part / results.CONTROL).open("rb") as file:
+        with igzip.open(part / results.CONTROL) as file:
             while block := file.read(rows * plan.control_dtype.itemsize):
                 yield np.frombuffer(block, plan.control_dtype)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, EOFError, isal_zlib.error) as error:  # type: ignore[misc]
         raise changed_error(part) from error
 
 

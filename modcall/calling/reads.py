@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modcall.calling.evidence import BOUNDS, EVIDENCE, NAMES, READS
-from modcall.calling.modelling import WEIGHED, Chains, Models, by_group
+from modcall.calling.modelling import Chains, Models, by_group
 from modcall.calling.plan import CERTAIN, DECIMALS, LLR_DECIMALS, SCORED, Plan, bases_of
 from modcall.calling.sites import TOTALS
 from modcall.calling.tags import finish_records
@@ -19,6 +19,7 @@ from modcall.model.competing import flat_posteriors
 from modcall.model.totals import sum_read_sites
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Contents, Shard
+from modcall.pipeline.windows import read_rows
 from modcall.stats.thresholds import Verdict, apply_threshold
 
 CALL_COLUMNS = (
@@ -41,10 +42,11 @@ _CALL_OF_VERDICT = np.array([0, 1, 2, 2])
 """Where another modification won, the base is neither this one nor canonical."""
 
 
-def write_reads(plan: Plan, shard: Shard, weighed: Shard, models: Models, chains: Chains) -> Packed:
-    """A part of a run keeps its evidence too, from which `merge` starts."""
-    sites, bounds = shard.array(EVIDENCE, plan.dtype), shard.array(BOUNDS, np.int32)
-    own = weighed.array(WEIGHED, plan.weighed_dtype)
+def write_reads(
+    plan: Plan, shard: Shard, own: NDArray[Any], models: Models, chains: Chains
+) -> Packed:
+    """A part of a run keeps its evidence too, from which `merge` starts. `own` is `WEIGHED`."""
+    sites, bounds = read_rows(shard, EVIDENCE, plan.dtype), shard.array(BOUNDS, np.int32)
     llr = sites["llr"] - own["correction"][:, None].astype(np.float32)
     posterior = np.zeros(len(sites), np.float32)
     for key, rows, molecules in by_group(models, sites, own, bounds):

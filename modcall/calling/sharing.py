@@ -19,11 +19,12 @@ from modcall.model.sites import Reads
 from modcall.pipeline.runner import Packed, map_tasks
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage
-from modcall.pipeline.windows import KEYS, Window
+from modcall.pipeline.windows import Window, gather, pack_rows
 
 _MOST_READS = 100
 """Of all samples at one site. More would fix its error more closely than two runs agree on it."""
 _ROWS = "rows"
+"""Each has the number of its sample, and then its ratios."""
 _OTHERS_FRACTIONS = (1 + len(FRACTIONS) * np.isin(FRACTIONS, (0, 1)) / 2) / (2 * len(FRACTIONS))
 """A quarter at 0, a quarter at 1, and the rest between. With equal weights at both ends, samples
 that all look modified at a site do not explain one another away as an error of the position."""
@@ -42,14 +43,12 @@ class Others:
         found = [(np.zeros(0, np.int64), np.zeros((0, self.slots), np.float32))]
         for shard in self.pool:
             if len(inside := keys[slice(*keys.searchsorted(shard.summary["range"]))]):
-                rows, depth = Reads.at(inside, shard.array(KEYS, np.int64), self._rows(shard))
+                near = gather(Window(inside[0], inside[-1] + 1, [0]), [shard])
+                rows = near.take([shard], _ROWS, (np.float32, (1 + self.slots,)))
+                rows, depth = Reads.at(inside, near.keys, rows)
                 is_other = rows[:, 0] != self.own
                 found.append((inside.repeat(depth)[is_other], rows[is_other, 1:]))
         return np.concatenate([own for own, _ in found]), np.concatenate([own for _, own in found])
-
-    def _rows(self, shard: Shard) -> Singles:
-        """Each has the number of its sample, and then its ratios."""
-        return shard.array(_ROWS, np.float32).reshape(-1, 1 + self.slots)
 
     def inform(self, evidence: Evidence, models: Models) -> tuple[Evidence, Models]:
         """The sample's evidence and models, such that sites are weighed with the other samples."""
@@ -68,14 +67,19 @@ def pool_samples(
 
     def pool(window: Window) -> Packed:
         pileup = Pileup(evidence, window)
-        shards, sizes = zip(*((n, len(rows)) for n, rows in pileup.gathered.pieces), strict=True)
-        owner = owners[[*shards]].repeat(sizes)[pileup.gathered.order]
+        pieces = pileup.gathered.pieces
+        owner = owners[[piece.shard for piece in pieces]].repeat([piece.size for piece in pieces])
+        owner = owner[pileup.gathered.order]
         rows = np.column_stack([owner, pileup.rows["llr"]])[pileup.is_scored]
         depth = np.bincount(pileup.site[pileup.is_scored], minlength=len(pileup.keys))
         rows, depth = Reads(rows, depth).take(np.arange(len(depth)), _MOST_READS)
-        return {"range": [window.start, window.end]}, {KEYS: pileup.keys.repeat(depth), _ROWS: rows}
+        if not len(rows):
+            return {}, {}
+        summary, contents = pack_rows(pileup.keys.repeat(depth), _ROWS, rows)
+        return summary | {"range": [window.start, window.end]}, contents
 
     shards = map_tasks(pool, evidence.windows, stage.folder("pool"), processes, "Pooling samples")
+    shards = [shard for shard in shards if _ROWS in shard.spans]
     return [Others(shards, number, plan.slots.shape[1]) for number in range(len(samples))]
 
 

@@ -1,7 +1,5 @@
 """The pass of `call` that weighs each site, and writes its row of `sites.tsv.gz`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +11,6 @@ from modcall.formats.rows import Numbers, Words, format_rows
 from modcall.model.posterior import ESTIMATE, STATUSES, UNDETERMINED, VARIANT
 from modcall.model.totals import TOTAL, sum_sites
 from modcall.pipeline.runner import Packed
-from modcall.pipeline.shards import Shard
 from modcall.pipeline.windows import Window
 
 SITE_COLUMNS = ("contig", "position", "strand", "mod", "reads", "fraction", "low", "high", "status")
@@ -23,10 +20,8 @@ UNLISTED = 255
 """The status of a slot that has no row."""
 
 
-def weigh_sites(
-    evidence: Evidence, window: Window, models: Models, weighed: Sequence[Shard]
-) -> Packed:
-    """What the model makes of each read-site is written into the shards of `weighed`."""
+def weigh_sites(evidence: Evidence, window: Window, models: Models) -> Packed:
+    """What the model makes of each read-site is scattered under the name `WEIGHED`."""
     plan, pileup = evidence.plan, Pileup(evidence, window)
     estimates = np.zeros((len(pileup.keys), plan.slots.shape[1]), ESTIMATE)
     estimates["high"], estimates["status"] = (
@@ -50,8 +45,7 @@ def weigh_sites(
             totals[f"{TOTALS}{base}"] = sum_sites(
                 models[base].numbers(sites.about), sites, found.estimates
             )
-    void = f"V{by_row.itemsize}"
-    pileup.gathered.put(weighed, WEIGHED, void, by_row.view(void))
+    weighed = pileup.gathered.scatter(WEIGHED, by_row.view(f"V{by_row.itemsize}"))
 
     has_reads = pileup.by_status.sum(axis=1) > pileup.by_status[:, NO_CALL]
     is_listed = plan.is_reported[pileup.bases] & has_reads[:, None]
@@ -61,7 +55,7 @@ def weigh_sites(
     text = _format(plan, pileup.keys[site], mods, pileup.by_status[site, SCORED], listed)
     status = np.where(is_listed, estimates["status"], UNLISTED).astype(np.uint8)
     summary = {"statuses": statuses.reshape(-1, 4).tolist(), "with_control": covered}
-    return summary, {ROWS: compress(text), STATUS: status, **totals}
+    return summary, {ROWS: compress(text), STATUS: status, **totals, **weighed}
 
 
 def _format(

@@ -14,16 +14,16 @@ from modcall.formats.modbam_tags import Group
 from modcall.formats.modbam_writing import add_calls
 from modcall.formats.rows import Numbers, format_rows
 from modcall.kernels import Indices
-from modcall.pipeline.shards import Contents, Shard
+from modcall.pipeline.shards import Contents, Discardable, Shard
 
-_RECORDS, _OWNERS = "records", "record_owners"
+STORED_RECORDS, _OWNERS = "records", "record_owners"
 
 
 def keep_records(plan: Plan, records: Sequence[pysam.AlignedSegment | None]) -> Contents:
     """The arrays of a shard that hold its reads' records. A read without calls has no record."""
     owners = [number for number, record in enumerate(records) if record is not None]
     stored = store_records(plan.stand_in_header, filter(None, records))
-    return {_RECORDS: stored, _OWNERS: np.array(owners, np.int64)}
+    return {STORED_RECORDS: Discardable(stored), _OWNERS: np.array(owners, np.int64)}
 
 
 def finish_records(
@@ -37,7 +37,7 @@ def finish_records(
     groups = list(zip(*_groups(plan, sites, bounds, probabilities), strict=True))
 
     def tagged() -> Iterator[pysam.AlignedSegment]:
-        records = load_records(shard.read(_RECORDS))
+        records = load_records(shard.read(STORED_RECORDS))
         for read, record in zip(shard.array(_OWNERS, np.int64).tolist(), records, strict=True):
             add_calls(record, groups[read], plan.is_from_megalodon)
             yield record

@@ -21,7 +21,7 @@ from modcall.model.differences import Flags, Piles
 from modcall.model.null import any_modification
 from modcall.model.sites import ABOUT, Design, Reads, Sites
 from modcall.pipeline.shards import Shard
-from modcall.pipeline.windows import Coordinates, Window, gather, index_keys, plan_windows
+from modcall.pipeline.windows import Coordinates, Window, gather, pack_rows, plan_windows
 
 ROW = np.dtype(
     [("read", "u8"), ("llr", "f4"), ("sample", "u2"), ("separation", "u1"), ("base", "u1")]
@@ -112,9 +112,9 @@ def store_sample(
             keys, rows = _read_sites(calls, sample, number, coordinates)
             total, is_plain = total + calls.height, ~np.isin(keys, variants)
             if is_plain.any():
-                summary, index = index_keys(keys[is_plain])
+                packed = pack_rows(keys[is_plain], _ROWS, rows[is_plain])
                 names.append(f"{number}-{len(names)}")
-                Shard.write(folder / names[-1], summary, {_ROWS: rows[is_plain], **index})
+                Shard.write(folder / names[-1], *packed)
         if total != sum(sample.run["calls"].values()):
             raise changed_error(sample.folder)
         listing.write_text("\n".join(names))

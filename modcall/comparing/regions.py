@@ -13,10 +13,10 @@ from modcall.errors import ModcallError
 from modcall.kernels import Integers
 from modcall.model.differences import READ_SUM, Flags, Means, add_by_read, region_means
 from modcall.pipeline.shards import Shard
-from modcall.pipeline.windows import KEYS, Coordinates
+from modcall.pipeline.windows import Coordinates
 from modcall.reads.reference import examples
 
-TERMS = "terms"
+TERMS, KEYS = "terms", "keys"
 STRANDS = ("+", "-", ".")
 
 

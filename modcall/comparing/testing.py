@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from modcall.comparing.folders import Called
 from modcall.comparing.piles import Store, read_decoys
-from modcall.comparing.regions import TERMS, Regions, gather_regions
+from modcall.comparing.regions import KEYS, TERMS, Regions, gather_regions
 from modcall.kernels import Integers
 from modcall.model.differences import (
     DIFFERENCE,
@@ -27,7 +27,7 @@ from modcall.model.sites import Reads, Sites, lottery
 from modcall.pipeline.runner import Packed, map_tasks
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.stage import Stage
-from modcall.pipeline.windows import KEYS, Coordinates, Window
+from modcall.pipeline.windows import Coordinates, Window
 from modcall.workers import map_all
 
 RESULTS = "results"

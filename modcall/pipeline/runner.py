@@ -112,13 +112,23 @@ def map_samples(
 
 
 def map_tasks(
-    work: Callable[[Task], Packed], tasks: Sequence[Task], folder: Path, processes: int, title: str
+    work: Callable[[Task], Packed],
+    tasks: Sequence[Task],
+    folder: Path,
+    processes: int,
+    title: str,
+    clear_up: Callable[[Task], object] = lambda task: None,
 ) -> list[Shard]:
-    """A shard for each task. Those already in `folder` are kept."""
+    """A shard for each task. Those already in `folder` are kept.
+
+    Once a task has its shard, `clear_up` may discard what it was made from.
+    """
 
     def run(number: int) -> Shard:
         path = folder / str(number)
-        return Shard.find(path) or Shard.write(path, *work(tasks[number]))
+        shard = Shard.find(path) or Shard.write(path, *work(tasks[number]))
+        clear_up(tasks[number])
+        return shard
 
     return map_each(run, range(len(tasks)), processes, title, folder)
 

@@ -1,4 +1,7 @@
-"""A shard is the finished result of one task: a summary and some named arrays, in one file."""
+"""A shard is the finished result of one task: a summary and some named arrays.
+
+They lie in one file, except for arrays that are marked `Discardable`.
+"""
 
 import json
 import mmap
@@ -19,6 +22,11 @@ from modcall.files import kept
 Contents = Mapping[str, bytes | NDArray[Any]]
 
 _ALIGNMENT = 64
+_IN_OWN_FILE = -1
+
+
+class Discardable(bytes):
+    """An array that gets a file of its own, so that its room can be freed once it has been used."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +35,17 @@ class Shard:
     summary: dict[str, Any]
     """Plain JSON."""
     spans: dict[str, list[int]]
-    """The offset and size in bytes of each array."""
+    """The offset, or `_IN_OWN_FILE`, and the size in bytes of each array."""
 
     @classmethod
     def write(cls, path: Path, summary: dict[str, Any], contents: Contents) -> Self:
-        """The file appears whole or not at all."""
+        """The shard appears whole or not at all."""
         spans, unfinished = {}, path.with_suffix(".new")
         with unfinished.open("wb") as file:
             for name, data in contents.items():
+                if isinstance(data, Discardable) and len(data) > 0:
+                    spans[name] = [_IN_OWN_FILE, _own_file(path, name).write_bytes(data)]
+                    continue
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 plain = data if isinstance(data, bytes) else np.ascontiguousarray(data).data
                 spans[name] = [file.tell(), file.write(plain)]
@@ -55,25 +66,42 @@ class Shard:
         except (OSError, ValueError, TypeError):
             return None
 
-    def array(self, name: str, dtype: Any = np.uint8, *, shared: bool = False) -> NDArray[Any]:
-        """Mapped into memory. Changes reach the file only if it is `shared`."""
-        offset, size = self.spans[name]
-        with self.path.open("r+b") as file:
-            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
-            memory = mmap.mmap(file.fileno(), 0, access=access)
+    def array(self, name: str, dtype: Any = np.uint8) -> NDArray[Any]:
+        """Mapped into memory. Changes do not reach the file."""
+        path, offset, size = self._place(name)
+        with path.open("rb") as file:
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         return np.frombuffer(memory, dtype, size // np.dtype(dtype).itemsize, offset)
 
     def read(self, name: str) -> bytes:
-        offset, size = self.spans[name]
-        with self.path.open("rb") as file:
+        path, offset, size = self._place(name)
+        with path.open("rb") as file:
             file.seek(offset)
             return file.read(size)
+
+    def discard(self, *names: str) -> None:
+        """Delete those of these arrays that are `Discardable`.
+
+        Whatever is made from them must be a checkpoint already, or a stopped run could not go on.
+        """
+        for name in names:
+            _own_file(self.path, name).unlink(missing_ok=True)
+
+    def _place(self, name: str) -> tuple[Path, int, int]:
+        offset, size = self.spans[name]
+        if offset == _IN_OWN_FILE:
+            return _own_file(self.path, name), 0, size
+        return self.path, offset, size
+
+
+def _own_file(shard: Path, name: str) -> Path:
+    return shard.with_name(f"{shard.name} {name}")
 
 
 def join(shards: Sequence[Shard], name: str, path: Path, head: bytes, tail: bytes = b"") -> None:
     """Write one array of every shard to a file: gzip members and BGZF blocks join end to end.
 
-    A run that was stopped goes on from the file's end.
+    Each array is then discarded. A run that was stopped goes on from the file's end.
     """
     if path.exists():
         return
@@ -86,7 +114,10 @@ def join(shards: Sequence[Shard], name: str, path: Path, head: bytes, tail: byte
     written = bisect(ends, unfinished.stat().st_size) - 1
     os.truncate(unfinished, ends[written])
     with unfinished.open("ab") as file:
-        file.writelines(shard.read(name) for shard in shards[written:])
+        for shard in shards[written:]:
+            file.write(shard.read(name))
+            file.flush()
+            shard.discard(name)
         file.write(tail)
     unfinished.replace(path)
 
