@@ -34,7 +34,7 @@ def test_version(cli):
 
 
 def test_help_sums_up_every_command_in_full(cli):
-    summaries = cli("--help").out.partition("Commands:")[2]
+    summaries = cli("--help").out.partition("Show this message and exit.")[2]
     assert re.findall(r"^  (\S+)", summaries, re.MULTILINE) == list(COMMANDS)
     assert "..." not in summaries
 
@@ -194,7 +194,8 @@ def test_every_option_repeats_or_is_refused(cli, name):
     command = typer.main.get_command(app).get_command(None, name)
     for option in command.params:
         if option.param_type_name == "option" and not (option.multiple or option.is_flag):
-            outcome = cli(name, option.opts[0], "1", f"{option.opts[0]}=2")
+            more = ["3"] * (option.nargs - 1)
+            outcome = cli(name, option.opts[0], "1", *more, f"{option.opts[0]}=2", *more)
             assert outcome.status == 2 and f"{option.opts[0]}" in outcome.err
             assert "2 times" in outcome.err
 
@@ -215,4 +216,4 @@ def test_every_file_of_a_control_is_used(cli, example):
     reads = "--control-reads", "signal0", "--control-reads", "signal1"
     for kind in ("bam", "fastq"):
         given = f"--control-{kind}", f"a.{kind}", f"--control-{kind}", f"b.{kind}"
-        assert f"aligned {len(records)} reads" in cli(*sample, *reads, *given).err
+        assert f"Control: scored {len(records)} reads" in cli(*sample, *reads, *given).err
