@@ -1,9 +1,12 @@
 """Each hand-written piece of plumbing against the library that could replace it.
 
-Run by `plumbing.py --libraries` and `--kernels`. A piece is worth keeping if the library would make
-a run at least 5% slower.
+    MODCALL_DATA=... python benchmarks/libraries.py [r9.4] [r10] [trna] [kernels] [--megabases 20]
+
+A piece is worth keeping if the library would make a run at least 5% slower. `kernels` times the
+compiling of the engine with and without the changes that modcall makes to Numba.
 """
 
+import argparse
 import io
 import random
 import sys
@@ -20,7 +23,10 @@ import pod5
 import polars as pl
 import pyarrow.parquet as pq
 import pysam
+from calling import ROWS
 from processes import MODCALL, measure
+from real_data import real_data
+from runs import repeat
 
 from modcall import columns
 from modcall.formats import parquet
@@ -132,7 +138,7 @@ def clean_text_parsing(calls):
         return ours, seconds(lambda: read_calls(calls))
 
 
-def compare(name, run, mod, motif):
+def compare(name, run, options):
     def show(piece, library, times, command, whole):
         ours, theirs = times
         print(
@@ -143,7 +149,7 @@ def compare(name, run, mod, motif):
 
     print(f"{name}, {run.bases / 1e6:.0f} Mb: CPU s of each piece and its library, and the saving")
     signal, bam, calls = (run.folder / name for name in ("reads.pod5", "reads.bam", "calls"))
-    call = "call", run.call("--mod", mod, "--motif", motif).cpu
+    call = "call", run.call(*options).cpu
     show("BAM compression", "pysam", bam_compression(calls / "calls.bam"), *call)
     show("Reading pod5", "pod5", pod5_reading(signal, bam), *call)
     rows = pl.read_csv(calls / "calls.tsv.gz", separator="\t")
@@ -163,7 +169,7 @@ def compare(name, run, mod, motif):
     sites = rows.select("contig", "position", "strand").unique()
     sites.select(
         *("contig", "position", (pl.col("position") + 1).alias("end")),
-        *(pl.lit(mod).alias("label"), pl.lit("."), "strand"),
+        *(pl.lit(rows["mod"][0]).alias("label"), pl.lit("."), "strand"),
     ).write_csv(truth, separator="\t", include_header=False)
     whole = measure(*MODCALL, "evaluate", "--calls", calls, "--truth", truth).cpu
     show("Parsing clean text", "polars casts", clean_text_parsing(calls), "evaluate", whole)
@@ -174,3 +180,24 @@ def compare_compilers():
         with tempfile.TemporaryDirectory() as empty:
             cost = measure("env", f"NUMBA_CACHE_DIR={empty}", sys.executable, "-c", COMPILE, name)
         print(f"Compiling the engine with {name} Numba takes {cost.cpu:.1f} CPU s", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("rows", nargs="*", default=["r9.4", "trna", "kernels"])
+    parser.add_argument("--megabases", type=float, default=20)
+    options = parser.parse_args()
+    for name in options.rows:
+        if name == "kernels":
+            compare_compilers()
+            continue
+        row = ROWS[name]
+        data = real_data(f"{row.stem}.pod5", row.reference)
+        files = data / f"{row.stem}.pod5", data / f"{row.stem}.bam", data / row.reference
+        with tempfile.TemporaryDirectory() as scratch:
+            bases = int(1e6 * row.size * options.megabases)
+            compare(row.title, repeat(*files, Path(scratch, "run"), bases, False), row.options)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@
 
 Two classes here extend private parts of Numba, and tests/test_kernel_cache.py fails if either stops
 taking effect. `_Cache` is needed because Numba's own cache can return a stale kernel. `_Library`
-shortens the first run's compiling, which `python benchmarks/plumbing.py --kernels` measures.
+shortens the first run's compiling, which `python benchmarks/libraries.py kernels` measures.
 """
 
 import logging

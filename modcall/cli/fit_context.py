@@ -41,7 +41,7 @@ def command(
 
     \b
     Examples:
-      modcall fit-context benchmarks/context/r10.4.1.toml --data data -o models
+      modcall fit-context training/context/r10.4.1.toml --data data -o models
     """
     from modcall.engines.fitting import fit_context
 

@@ -1,7 +1,7 @@
 """Writing a BAM file in pieces, which workers compress apart and which join end to end.
 
 htslib encodes every record and cuts the stream into BGZF blocks. Only the compression is done
-here, because ISA-L is faster by enough to matter (`python benchmarks/plumbing.py --libraries`).
+here, because ISA-L is faster by enough to matter (`python benchmarks/libraries.py`).
 """
 
 import struct

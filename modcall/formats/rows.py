@@ -1,6 +1,6 @@
 """Formatting columns of numbers and words as tab-separated text.
 
-This is several times faster than polars (`python benchmarks/plumbing.py --libraries`).
+This is several times faster than polars (`python benchmarks/libraries.py`).
 """
 
 from collections.abc import Sequence

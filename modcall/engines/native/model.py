@@ -2,7 +2,7 @@
 
 Each model is two files in `data/`: its constants with a record of what it was fitted on, and the
 weights of its context model. `modcall fit-context` fits the weights and `Residuals`, and
-`benchmarks/fit_signal_model.py` the other constants.
+`training/signal_constants.py` the other constants.
 """
 
 import json

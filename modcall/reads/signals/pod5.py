@@ -1,8 +1,8 @@
 """pod5, through its core library and Arrow: the `pod5` package is ten times slower to import.
 
 Listing a file notes where the compressed samples of each read lie, so that reading them later is
-a plain read of those bytes, however many files a run has. `python benchmarks/plumbing.py
---libraries` measures the gain over the `pod5` package. The reader relies on Arrow mapping the file
+a plain read of those bytes, however many files a run has. `python benchmarks/libraries.py`
+measures the gain over the `pod5` package. The reader relies on Arrow mapping the file
 without copying it, and on the wording of one error. A test fails if either changes.
 """
 

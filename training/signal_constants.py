@@ -1,9 +1,9 @@
 """Fit the constants of the native engine's signal models, using no label and no modification.
 
-    MODCALL_DATA=... python benchmarks/fit_signal_model.py r9.4 [--rate 4000] [--steps ...]
+    python training/signal_constants.py DATA r9.4 [--rate 4000] [--steps ...]
 
 It starts from the stored model and rewrites it. It reads the runs that `modcall fit-context`
-trained the context model on, which `benchmarks/context` lists. The steps:
+trained the context model on, which `training/context` lists. The steps:
 
 tracking  Align as much of each read as closely as possible, and none of a reversed reference.
 scoring   Make up modifications (decoys) at plain bases, shift the expected levels so that half of
@@ -17,57 +17,59 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from drawn_reads import load
 from numpy.lib.stride_tricks import sliding_window_view
-from real_data import real_data
 
 from modcall.chemistry.modifications import Modification
 from modcall.chemistry.pores import CHEMISTRIES, get_chemistry
 from modcall.engines.fitting import load_runs
 from modcall.engines.native import NativeEngine, signal_models, store_signal_model
 from modcall.errors import ReadSkipped
+from modcall.reads.inputs import Inputs
 from modcall.reads.read import Candidates
+from modcall.reads.readset import ReadSet
 from modcall.tables.bundled import canonical_table
 from modcall.tables.table import Shifts, all_kmers
 
 PLANS = Path(__file__).with_name("context")
 SHORT_READS = {"rna004": ("rna004_yeast_trna/native.pod5", "rna004_yeast_trna/reference.fa")}
-"""Modified, and so used only for tracking."""
+"""These reads are modified, so only the tracking step uses them."""
 BASES = {"dna": 200_000, "rna": 100_000}
-"""That a trial of the parameters is judged on."""
+"""The number of bases on which each trial of the constants is judged."""
 TRACKING = ["threshold", "tolerance", "noise", "scatter", "step_bias", "step_slope"]
 TRACKING += ["step_bonus", "stay_bonus", "window"]
 UNRELATED_SCORE = -0.2
-"""For each k-mer: what an alignment to the wrong sequence should score."""
+"""The score for each k-mer that an alignment to the wrong sequence should get."""
 SCORE_WORTH = 0.1
-"""Of a higher score on the right sequence, against closer levels."""
+"""The weight in the loss of the alignment's score, beside that of the levels' closeness."""
 EVENT_COST = 0.015
-"""The loss that is worth a threshold e times as high, and so fewer events."""
+"""The reward for raising the event threshold e-fold, which gives fewer events and saves time."""
 FRACTIONS = {"slow_memory", "fast_memory", "outlier_misfit"}
 CUTTING = {("emission", "outlier"), ("emission", "skip")}
 SIGNED = {"step_bias", "inner_edge", "outer_edge", "noise_offset"}
 SMALL = {"blur", "blur_offset"}
-"""Signed too, and of the order of 0.03."""
+"""These constants are signed too, and of the order of 0.03."""
 UNCERTAINTY_BY_BASE = {"T": 0.1, "G": 0.6, "A": 0.95}
-"""The share of each decoy's shifts that its table does not know."""
+"""The fraction of each decoy's shifts that its table does not know."""
 
 
-def load_reads(chemistry, rate):
+def load_reads(data, chemistry, rate):
     """Each read with a mask of its bases that lie away from the motifs."""
     plan = PLANS / f"{'r9' if chemistry.name == 'r9.4' else chemistry.name}.toml"
     pairs = []
-    for run in load_runs(plan, real_data()):
+    for run in load_runs(plan, data):
         for read, sites in run.reads if run.model == (chemistry, rate) else ():
             found = np.bincount(sites.index, minlength=len(read.bases))
             pairs.append((read, np.convolve(found, np.ones(2 * chemistry.k - 1), "same") == 0))
     return pairs
 
 
-def load_short_reads(chemistry):
+def load_short_reads(data, chemistry):
     if chemistry.name not in SHORT_READS:
         return []
-    signal, reference = (real_data(name) / name for name in SHORT_READS[chemistry.name])
-    reads = load(reads=signal, bam=signal.with_suffix(".bam"), reference=reference)
+    signal, reference = (data / name for name in SHORT_READS[chemistry.name])
+    inputs = Inputs(reads=signal, bam=signal.with_suffix(".bam"), reference=reference)
+    with ReadSet(inputs, threads=1) as opened:
+        reads = sorted((read for read, _ in opened.iterate(opened.targets(()))), key=lambda r: r.id)
     return [(read, np.ones(len(read.bases), bool)) for read in reads]
 
 
@@ -243,6 +245,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
+    parser.add_argument("data", type=Path, help="the folder of real reads")
     parser.add_argument("chemistry", choices=CHEMISTRIES)
     parser.add_argument("--rate", type=int, help="in Hz; default: the chemistry's lowest")
     parser.add_argument("--rounds", type=int, default=60)
@@ -252,9 +255,9 @@ def main():
     rates = list(signal_models(chemistry))
     rate = options.rate or rates[0]
     table, model = canonical_table(chemistry), signal_models(chemistry)[rate]
-    pairs = load_reads(chemistry, rate)
+    pairs = load_reads(options.data, chemistry, rate)
     if "tracking" in options.steps:
-        short = load_short_reads(chemistry)
+        short = load_short_reads(options.data, chemistry)
         model = fit_tracking(table, model, pairs + short, options.rounds, rng)
     if {"scoring", "cutting"} & set(options.steps):
         model = fit_scoring(table, model, pairs, options.rounds, rng, "cutting" in options.steps)

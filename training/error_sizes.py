@@ -1,6 +1,6 @@
 """Measure the errors that a table has for real reads, so that `simulate` can give it the same.
 
-python benchmarks/measure_errors.py [--write]
+    python training/error_sizes.py DATA [--write]
 
 A k-mer's residuals (level, log noise, log dwell) are split into what the run's positions with the
 same central 5-mer share, what the reads at one position share, and the rest. Reads simulated with
@@ -8,16 +8,15 @@ these sizes are then measured in the same way, as a check. `--write` stores the 
 package. None of the trials' sealed backgrounds is read.
 """
 
+import argparse
 import json
 import logging
-import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import polars as pl
-from drawn_reads import files
 from scipy import special, stats
 
 import modcall
@@ -28,15 +27,21 @@ from modcall.simulation.settings import Settings
 from modcall.tables.bundled import canonical_table
 from modcall.tables.table import kmer_index, rolling_kmers
 
+METHYLATED = (
+    ("r9_ecoli_controls/sssi", "ecoli_k12.fa"),
+    ("r10_human_controls/mod", "r10_human_controls/ref.fa.gz"),
+)
 RUNS = {
-    "r9": ("sssi",),
-    "r9.4": ("amplified",),
-    "r10.4.1": ("mod",),
-    "rna002": ("ivt", "no_m6a"),
-    "rna004": ("betagal",),
+    "r9": [METHYLATED[0]],
+    "r9.4": [("r94_ecoli/amplified", "ecoli_k12.fa")],
+    "r10.4.1": [METHYLATED[1]],
+    "rna002": [
+        ("rna002_ecoli_23s/ivt", "rna002_ecoli_23s/ref.fa"),
+        ("rna001_curlcake_m6a/unmod", "rna001_curlcake_m6a/reference.fa"),
+    ],
+    "rna004": [("rna004_betagal/ivt", "rna004_betagal/reference.fa")],
 }
-"""Runs that cover their positions several times."""
-METHYLATED = ("sssi", "mod")
+"""Runs that cover their positions several times, each with its reference."""
 CPG_REACH = 12
 """In methylated runs, only k-mers further than this from any CpG are measured."""
 FEATURES = ("level", "noise", "dwell")
@@ -131,15 +136,24 @@ def rounded(sizes):
     return {name: np.round(value, 3).tolist() for name, value in sizes._asdict().items()}
 
 
+def measure_real(data, run):
+    stem, reference = run
+    files = {"reads": f"{stem}.pod5", "bam": f"{stem}.bam", "reference": reference}
+    return residuals({name: data / path for name, path in files.items()}, run in METHYLATED)
+
+
 def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of real reads")
+    parser.add_argument("--write", action="store_true")
+    options, stored = parser.parse_args(), {}
     logging.disable(logging.WARNING)
-    stored = {}
-    for chemistry, names in RUNS.items():
-        real = measure([residuals(files(name), name in METHYLATED) for name in names])
+    for chemistry, runs in RUNS.items():
+        real = measure([measure_real(options.data, run) for run in runs])
         for title, one in (("real", real), ("simulated", measure_simulated(chemistry, real))):
             print(f"{chemistry:8}{title:10}{rounded(one)}", flush=True)
         stored[chemistry] = rounded(real)
-    if "--write" in sys.argv:
+    if options.write:
         rows = (f' "{name}": {json.dumps(sizes)}' for name, sizes in stored.items())
         ERROR_SIZES.write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
