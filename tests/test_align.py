@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import subprocess
+from decimal import Decimal
 from itertools import product
 from pathlib import Path
 
@@ -15,12 +16,15 @@ from synthetic import reverse_complement
 import modcall
 from modcall.alignment import rows as export
 from modcall.alignment.detection import DETECTORS, detect_events
+from modcall.chemistry.bases import decode
 from modcall.chemistry.pores import CHEMISTRIES
 from modcall.engines.native import NativeEngine
+from modcall.formats.rows import Kmers, Numbers, format_rows
 from modcall.pipeline.shards import Shard, join
 from modcall.reads.read import Read
 from modcall.simulation.pore import sequence_molecule
 from modcall.tables.bundled import canonical_table
+from modcall.tables.table import all_kmers
 
 COLUMNS = (
     "contig position reference_kmer read_index strand event_index event_level_mean event_stdv "
@@ -138,6 +142,29 @@ def test_events_take_the_most_probable_of_all_paths(seed):
     paths = product(rising, product((False, True), repeat=5))
     best = max(([*zip(*path, strict=True)] for path in paths), key=probability)
     assert [*zip(*export.assign_events(mean, guide, level, sd), strict=True)] == best
+
+
+@pytest.mark.parametrize("jump", [2, 9, 17, 18, 19, 60])
+def test_events_follow_their_kmers_across_a_gap_of_any_length(jump):
+    level, sd = 20.0 * np.random.default_rng(0).permutation(100), np.full(100, 0.01)
+    kmers = np.r_[0:20, 19 + jump : 100].repeat(2)
+    # Rejecting an event costs less than a long skip, so the first few after the gap may be lost.
+    found, is_rejected = export.assign_events(level[kmers], kmers, level, sd)
+    assert (found == kmers)[~is_rejected].all() and is_rejected.mean() < 0.1
+
+
+@pytest.mark.parametrize("decimals", range(8))
+def test_numbers_of_any_size_and_kmers_are_spelled_exactly(decimals):
+    random, powers = np.random.default_rng(decimals), 10 ** np.arange(19)
+    values = np.r_[powers, powers - 1, -powers, random.integers(-powers, powers, (9, 19)).ravel()]
+    k = decimals + 2
+    kmers = np.append(-1, random.integers(0, 4**k, len(values) - 1))
+    rows = format_rows(len(values), [Numbers(values, decimals), Kmers(kmers, k)]).decode()
+    spelled = [decode(kmer) for kmer in all_kmers(4, k)[kmers]]
+    assert rows.splitlines() == [
+        f"{Decimal(value).scaleb(-decimals):f}\t{kmer}"
+        for value, kmer in zip(values.tolist(), ["N" * k, *spelled[1:]], strict=True)
+    ]
 
 
 @pytest.mark.parametrize(

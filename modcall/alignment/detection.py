@@ -4,13 +4,13 @@ The engine cuts signal in its own way. Programs that were trained on nanopolish'
 m6Anet, read the length and noise of these particular events, so the export has to find them too.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from modcall.chemistry.pores import Molecule
-from modcall.kernels import Integers, inlined, lean_kernel
+from modcall.kernels import Integers, Singles, inlined, kernel, lean_kernel
 
 Doubles = NDArray[np.float64]
 
@@ -44,7 +44,7 @@ class Events(NamedTuple):
 class _Search(NamedTuple):
     """The state of one window's search for its next peak."""
 
-    extreme: float
+    extreme: Any
     """The lowest t so far, or the highest once a peak has begun."""
     peak: int
     """The sample with the highest t, or 0 before a peak has begun."""
@@ -53,49 +53,65 @@ class _Search(NamedTuple):
 
 def detect_events(raw: NDArray[np.int16], detector: Detector) -> Events:
     """Cut a whole signal into events, in time order."""
-    sums, squares = np.zeros((2, len(raw) + 1))
-    np.cumsum(raw, dtype=np.float64, out=sums[1:])
-    np.cumsum(np.square(raw, dtype=np.float64), out=squares[1:])
-    is_edge = np.zeros(len(raw) + 1, np.bool_)
-    is_edge[[0, -1]] = True
-    _mark_steps(sums, squares, detector, is_edge)
-    edges = np.flatnonzero(is_edge)
-    sizes = np.diff(edges)
-    mean = np.diff(sums[edges]) / sizes
-    variance = np.maximum(np.diff(squares[edges]) / sizes - mean**2, 0)
-    return Events(edges[:-1], edges[1:], mean, np.sqrt(variance))
+    return _detect(np.require(raw, np.int16, "CW"), detector)
+
+
+@kernel
+def _detect(raw: NDArray[np.int16], detector: Detector) -> Events:
+    sums, squares = np.empty(len(raw) + 1, np.int64), np.empty(len(raw) + 1, np.int64)
+    sums[0] = squares[0] = total = total_squares = 0
+    for i in range(len(raw)):
+        total, total_squares = total + raw[i], total_squares + np.int64(raw[i]) * raw[i]
+        sums[i + 1], squares[i + 1] = total, total_squares
+    t, is_edge = np.zeros((2, len(sums)), np.float32), np.zeros(len(sums), np.bool_)
+    _t_statistics(sums, squares, detector.short_window, t[0])
+    _t_statistics(sums, squares, detector.long_window, t[1])
+    _mark_steps(t[0], t[1], detector, is_edge)
+
+    edges, count = np.zeros(len(sums) + 1, np.int64), 1
+    for at in range(1, len(sums)):
+        edges[np.uint64(count)] = at
+        count += is_edge[np.uint64(at)] | (at == len(raw))
+    mean, sd = np.empty(count - 1), np.empty(count - 1)
+    for event in range(count - 1):
+        start, end = np.uint64(edges[event]), np.uint64(edges[event + 1])
+        mean[event] = (sums[end] - sums[start]) / (end - start)
+        variance = (squares[end] - squares[start]) / (end - start) - mean[event] ** 2
+        sd[event] = np.sqrt(max(variance, 0))
+    return Events(edges[: count - 1], edges[1:count], mean, sd)
+
+
+@lean_kernel
+def _t_statistics(sums: Integers, squares: Integers, window: int, t: Singles) -> None:
+    """At each sample, compare the `window` samples before it with those from it on."""
+    for first in range(len(sums) - 2 * window):
+        low, at, high = np.uint64(first), np.uint64(first + window), np.uint64(first + 2 * window)
+        before, after = sums[at] - sums[low], sums[high] - sums[at]
+        scatter = window * (squares[high] - squares[low]) - before * before - after * after
+        scatter = max(np.float32(scatter) / np.float32(window), np.float32(1e-6))
+        t[at] = np.float32(abs(after - before)) / np.sqrt(scatter)
 
 
 @lean_kernel
 def _mark_steps(
-    sums: Doubles, squares: Doubles, detector: Detector, is_edge: NDArray[np.bool_]
+    short_t: Singles, long_t: Singles, detector: Detector, is_edge: NDArray[np.bool_]
 ) -> None:
+    """Mark the peaks of t in both windows. A peak in the short one pauses the long one's search."""
     short_window, long_window, short_threshold, long_threshold, prominence = detector
-    short = long = idle = _Search(1e30, 0, False)
+    short = long = idle = _Search(np.float32(1e30), 0, False)
     long_resumes = 0
-    for at in range(1, len(sums) - 1):
-        t = _t_statistic(sums, squares, at, short_window)
-        was_in_peak = short.peak > 0
+    for at in range(1, len(is_edge) - 1):
+        t, was_in_peak = short_t[np.uint64(at)], short.peak > 0
         short = _follow(short, at, t, short_threshold, prominence)
         if was_in_peak and short.extreme > short_threshold:
             long, long_resumes = idle, short.peak + short_window
         if short.has_fallen and at - short.peak > short_window // 2:
             is_edge[short.peak], short = True, _Search(t, 0, False)
         if at > long_resumes:
-            t = _t_statistic(sums, squares, at, long_window)
+            t = long_t[np.uint64(at)]
             long = _follow(long, at, t, long_threshold, prominence)
             if long.has_fallen and at - long.peak > long_window // 2:
                 is_edge[long.peak], long = True, _Search(t, 0, False)
-
-
-@inlined
-def _t_statistic(sums: Doubles, squares: Doubles, at: int, window: int) -> float:
-    """Compare the `window` samples before `at` with those from `at` on."""
-    if at < window or at + window >= len(sums):
-        return 0.0
-    before, after = sums[at] - sums[at - window], sums[at + window] - sums[at]
-    scatter = squares[at + window] - squares[at - window] - (before**2 + after**2) / window
-    return abs(after - before) / np.sqrt(max(scatter, 1e-6))
 
 
 @inlined

@@ -37,7 +37,7 @@ _LEAST_POSITIONS = 150
 
 
 class Decoys(NamedTuple):
-    """For the modifications of one base."""
+    """The scored decoy sites of the modifications of one base."""
 
     sites: Sites
     separations: NDArray[np.uint8]
@@ -46,7 +46,7 @@ class Decoys(NamedTuple):
 
     @classmethod
     def none(cls, modifications: int) -> "Decoys":
-        """For ratios that come without a table."""
+        """No decoys, for an engine whose ratios come without a table."""
         empty = read_sites([], modifications)
         return cls(Sites.of(empty, empty), np.zeros(CONTEXTS, np.uint8), Design(uncertainty=0.3))
 
@@ -54,7 +54,10 @@ class Decoys(NamedTuple):
 def score_decoys(
     table: KmerTable, base: int, sample: Drawn, control: Drawn, is_listed: bool
 ) -> Decoys:
-    """The reads' own candidates may be modified meanwhile, so that they do not disturb a decoy."""
+    """Score decoys of one base's modifications on these reads.
+
+    The reads' real candidates are free to be modified, so that their shifts do not disturb a decoy.
+    """
     mods = np.flatnonzero(parent_codes(table.modifications)[4:] == base).tolist()
     real = [contexts_at(r.bases, c.index[c.wanted & (r.bases[c.index] == base)]) for r, c in sample]
     contexts = np.concatenate([np.zeros(0, np.uint16), *real])
@@ -113,7 +116,7 @@ class _Placer:
                 break
 
     def place(self, read: Read, candidates: Candidates, exchanges: Sequence[int]) -> _Placed:
-        """Decoys lie apart, so that like real sites they have only real candidates as neighbours."""
+        """Decoys lie apart, so that their only neighbours are real candidates."""
         exchange = read.bases ^ np.uint8(self._base)
         is_free = np.isin(exchange, exchanges)
         is_free[candidates.index] = False
@@ -134,8 +137,11 @@ class _Placer:
 def _engines(
     table: KmerTable, mods: list[int], is_small: bool
 ) -> Iterator[tuple[NativeEngine, Sequence[int], Integers]]:
-    """As few as a table's size allows. Each comes with its exchanges, and for every exchange the
-    column of each modification's decoy; the last one serves any for which there is no room."""
+    """Engines whose tables hold the decoys: as few as the limit on a table's letters allows.
+
+    Each comes with its exchanges, and for each exchange, the column of each modification's decoy.
+    Modifications for which there is no room share the last decoy.
+    """
     parents = [mod.parent for mod in table.modifications]
     real = only(table, sorted({parents.index(parent) for parent in parents}))
     room = max(_MOST_LETTERS - real.letters, 2)
@@ -154,7 +160,7 @@ def _engines(
 
 
 def _decoy(table: KmerTable, exchange: int) -> KmerTable:
-    """Of a table's one modification. Each shift keeps its size in SDs of the k-mer that it is in."""
+    """The decoy of a table's one modification. Each shift keeps its size in SDs of its k-mer."""
     (mod,), codes = table.modifications, np.append(np.arange(4) ^ exchange, 4)
     mod = replace(mod, parent=BASES[BASES.index(mod.parent) ^ exchange])
     shifts = []

@@ -4,23 +4,31 @@ This is several times faster than polars (`python benchmarks/libraries.py`).
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.kernels import lean_kernel
+from modcall.kernels import inlined, lean_kernel
+from modcall.simd import load_bytes, lowest_bit, store_bytes
 
 _WORD = -1
 _NAN = -(2**62)
 _NUMBER_BYTES = 21
-_TAB, _NEWLINE, _POINT, _ZERO, _MINUS = b"\t\n.0-"
-_N, _A, _ANY_BASE = b"naN"
-_ACGT = int.from_bytes(b"ACGT", "little")
+_TAB, _NEWLINE, _POINT, _MINUS = b"\t\n.-"
+_SPARE = 8
+"""Text is copied eight bytes at a time, so each buffer ends in this many spare bytes."""
+_NAN_TEXT, _ZEROS, _UNKNOWN_BASES = (
+    int.from_bytes(text, "little") for text in (b"nan", b"0" * 8, b"N" * 4)
+)
+_FOUR_BASES = np.array(
+    [int.from_bytes(bytes(letters), "little") for letters in product(b"ACGT", repeat=4)]
+)
 
 
 class Numbers(NamedTuple):
-    """A column of integers, printed as multiples of 10 ** -decimals."""
+    """A column of integers, printed as multiples of 10 ** -decimals, with up to 7 decimals."""
 
     values: NDArray[np.integer]
     decimals: int = 0
@@ -62,10 +70,51 @@ def format_rows(count: int, columns: Sequence[Numbers | Kmers | Words]) -> bytes
             encoded = [word.encode() for word in column.words]
             words += encoded
             width += max(map(len, encoded), default=0) + 1
-    bounds = np.cumsum([0, *map(len, words)]).astype(np.uint64)
-    text = np.empty(count * width, np.uint8)
-    size = _write_rows(cells, decimals, np.frombuffer(b"".join(words), np.uint8), bounds, text)
-    return text[:size].tobytes()
+    bounds = np.cumsum([0, *map(len, words)])
+    letters = np.frombuffer(b"".join([*words, bytes(_SPARE)]), np.uint8)
+    text = np.empty(count * width + _SPARE, np.uint8)
+    return text[: _write_rows(cells, decimals, letters, bounds, text)].tobytes()
+
+
+@inlined
+def _eight_digits(value: int) -> int:
+    """The decimal digits of a number below 10**8, one in each byte, the first in the lowest.
+
+    Each step splits every group of digits in two, and divides by multiplying and shifting.
+    """
+    high = value * 109_951_163 >> 40
+    fours = high | (value - 10_000 * high) << 32
+    high = fours * 5243 >> 19 & 0x0000007F_0000007F
+    twos = high | (fours - 100 * high) << 16
+    high = twos * 103 >> 10 & 0x000F_000F_000F_000F
+    return high | (twos - 10 * high) << 8
+
+
+@inlined
+def _write_digits(text: NDArray[np.uint8], end: int, value: int, least: int, places: int) -> int:
+    """Write a number below 10**8 with at least so many digits, and return the text's new end."""
+    digits = _eight_digits(value)
+    zeros = min(lowest_bit(digits) >> 3, 8 - least)
+    store_bytes(text, end, (digits | _ZEROS) >> 8 * zeros)
+    end += 8 - zeros
+    if places:
+        store_bytes(text, end - places, (digits | _ZEROS) >> 8 * (8 - places) << 8 | _POINT)
+    return end + (places > 0)
+
+
+@inlined
+def _write_number(text: NDArray[np.uint8], end: int, value: int, places: int) -> int:
+    if value == _NAN:
+        store_bytes(text, end, _NAN_TEXT)
+        return end + 3
+    text[np.uint64(end)] = _MINUS
+    end, value, least = end + (value < 0), abs(value), 1
+    if value >= 10**8:
+        for unit in (10**16, 10**8):
+            if value >= unit or least == 8:
+                end = _write_digits(text, end, value // unit, least, min(places, 0))
+                value, least = value % unit, 8
+    return _write_digits(text, end, value, max(least, places + 1), places)
 
 
 @lean_kernel
@@ -73,45 +122,28 @@ def _write_rows(
     cells: NDArray[np.int64],
     decimals: NDArray[np.int64],
     letters: NDArray[np.uint8],
-    bounds: NDArray[np.uint64],
+    bounds: NDArray[np.int64],
     text: NDArray[np.uint8],
 ) -> int:
-    one, ten = np.uint64(1), np.uint64(10)
-    end = np.uint64(0)
+    """A column's `decimals` is `_WORD` for words, and `_WORD - k` for k-mers."""
+    end = min(len(text), 0)  # a literal would have its callee compiled twice
     for row in range(cells.shape[1]):
         for column in range(cells.shape[0]):
-            value, places = np.uint64(cells[column, row]), decimals[column]
+            value, places = cells[column, row], decimals[column]
             if places == _WORD:
-                first, length = bounds[value], bounds[value + one] - bounds[value]
-                for step in range(length):
-                    text[end + np.uint64(step)] = letters[first + np.uint64(step)]
-                end += length
+                first, last = bounds[np.uint64(value)], bounds[np.uint64(value + 1)]
+                while first < last:
+                    store_bytes(text, end, load_bytes(letters, first))
+                    end, first = end + min(last - first, 8), first + 8
             elif places < _WORD:
-                for shift in range(2 * (_WORD - places - 1), -1, -2):
-                    letter = _ACGT >> 8 * (cells[column, row] >> shift & 3) & 255
-                    text[end] = letter if cells[column, row] >= 0 else _ANY_BASE
-                    end += one
-            elif cells[column, row] == _NAN:
-                text[end], text[end + one], text[end + one + one] = _N, _A, _N
-                end += np.uint64(3)
+                left = _WORD - places
+                while left > 0:
+                    four = _FOUR_BASES[np.uint64(value << 8 >> 2 * left & 255)]
+                    store_bytes(text, end, four if value >= 0 else _UNKNOWN_BASES)
+                    end, left = end + min(left, 4), left - 4
             else:
-                text[end] = _MINUS
-                end += np.uint64(cells[column, row] < 0)
-                value = np.uint64(abs(cells[column, row]))
-                digits, rest = 1, value // ten
-                while rest:
-                    digits, rest = digits + 1, rest // ten
-                digits = max(digits, places + 1)
-                end += np.uint64(digits + (places > 0))
-                at = end
-                for digit in range(digits):
-                    at -= one
-                    text[at] = np.uint64(_ZERO) + value % ten
-                    value //= ten
-                    if digit + 1 == places:
-                        at -= one
-                        text[at] = _POINT
-            text[end] = _TAB
-            end += one
-        text[end - one] = _NEWLINE
-    return int(end)
+                end = _write_number(text, end, value, places)
+            text[np.uint64(end)] = _TAB
+            end += 1
+        text[np.uint64(end - 1)] = _NEWLINE
+    return end

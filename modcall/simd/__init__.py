@@ -40,6 +40,14 @@ def padded(size: int) -> int:
     return (size // WIDTH + 3) * WIDTH
 
 
+@extending.register_jitable
+def aligned_floats(size: int) -> Any:
+    """An empty array that starts on a cache line. A vector that straddles two is slow to store."""
+    room = np.empty(size + WIDTH, np.float32)
+    start = -np.int64(room.ctypes.data) // 4 % WIDTH
+    return room[start : start + size]
+
+
 class VectorType(types.Type):
     """A vector's Numba type. `lanes` is its LLVM type, and `scalar` the Numba type of one lane."""
 
@@ -281,6 +289,16 @@ def cumulative(builder: Any, values: Any) -> Any:
     return values
 
 
+@intrinsic(FLOATS, FLOATS)
+def running_maximum(builder: Any, values: Any) -> Any:
+    for lanes in _EARLIER:
+        own = [lane if earlier == WIDTH else earlier for lane, earlier in enumerate(lanes)]
+        values = _each(
+            builder, "maxnum", values, builder.shuffle_vector(values, values, _INTS(own))
+        )
+    return values
+
+
 @intrinsic(FLOATS, FLOATS, FLOATS)
 def shift_up(builder: Any, preceding: Any, values: Any) -> Any:
     """Each lane takes the value of the one before; the first takes the last of `preceding`."""
@@ -309,6 +327,18 @@ def count_bits(builder: Any, bits: Any) -> Any:
 @intrinsic(types.int64, types.int64)
 def lowest_bit(builder: Any, bits: Any) -> Any:
     return call(builder, "cttz.i64", _LONG, bits, ir.IntType(1)(0))
+
+
+@intrinsic(types.int64, np.uint8, types.intp)
+def load_bytes(builder: Any, array: Any, start: Any) -> Any:
+    """Eight bytes as one integer, with the first in its lowest bits."""
+    return builder.load(pointer(builder, array, start, _LONG), align=1)
+
+
+@intrinsic(types.void, np.uint8, types.intp, types.int64)
+def store_bytes(builder: Any, array: Any, start: Any, word: Any) -> None:
+    """The reverse of `load_bytes`."""
+    builder.store(word, pointer(builder, array, start, _LONG), align=1)
 
 
 _SET_BITS = [

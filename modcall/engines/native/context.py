@@ -17,7 +17,7 @@ from modcall.chemistry.bases import Codes
 from modcall.chemistry.pores import Chemistry
 from modcall.engines.native.events import plain
 from modcall.kernels import Integers, Singles, inlined, kernel, lean_kernel
-from modcall.simd import WIDTH, Vector, clip, fill, load, store
+from modcall.simd import WIDTH, Vector, aligned_floats, clip, fill, load, store
 from modcall.tables.bundled import canonical_table
 from modcall.tables.table import all_kmers, rolling_kmers
 
@@ -88,9 +88,7 @@ class _Memory(NamedTuple):
 
 
 def _on_cache_line(array: np.ndarray) -> Singles:
-    """A copy in which no vector straddles two cache lines, which would slow its loads."""
-    room = np.empty(array.size + WIDTH, np.float32)
-    copy = room[-room.ctypes.data // 4 % WIDTH :][: array.size].reshape(array.shape)
+    copy = aligned_floats(array.size).reshape(array.shape)
     copy[:] = array
     return copy
 

@@ -4,7 +4,7 @@ It gives each state's posterior probability, and how well the signal fitted that
 a k-mer is its number of states times a fixed band, so a read's cost is linear in its sites.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,7 @@ from modcall.simd import (
     LANES,
     WIDTH,
     Vector,
+    aligned_floats,
     count_bits,
     cumulative,
     fill,
@@ -67,6 +68,9 @@ ENDS = (0.4 ** abs(LANES - WIDTH // 2)).astype(np.float32)
 """The prior weight of each edge of a band, as the start or the end of a tile."""
 LEAK = 1e-14
 """Added to each weight, so that no path is impossible and no float is subnormal, which is slow."""
+
+NO_NOISE: Any = np.float32(-1e9)
+"""Stands for a k-mer's noise where segments are to be weighed without it."""
 
 _SKIP_MISFIT = 0.5
 _SUMS = LONGEST * WIDTH  # a state's cache holds its densities, and then the sums of `advance`
@@ -178,8 +182,9 @@ def fit_tiles(
 
     `expected` must already have the read's drift in `LEVEL`, and its variance scale in `VARIANCE`.
     """
-    rows = np.zeros((2, (tiles.states + 2) * ROW), np.float32)
-    cache = np.empty((tiles.states + 1) * _CACHED, np.float32)
+    rows = aligned_floats(2 * (tiles.states + 2) * ROW).reshape(2, -1)
+    rows.fill(0)
+    cache = aligned_floats((tiles.states + 1) * _CACHED)
     segments = room_for_segments(tiles.kmers, tiles.samples)
     _fit_tiles(
         trace, starts, tiles.bounds, states, expected, read, segmentation, model,
@@ -187,54 +192,71 @@ def fit_tiles(
     )  # fmt: skip
 
 
+Segment = tuple[Vector, Vector, Vector]
+"""The mean, its variance and the weight of the segment that ends at each edge of a band."""
+
+
 @inlined
-def _weigh(table: Singles, band: int, noise: float, model: Emission) -> None:
-    """Fill in `KMER_WEIGHT` for the segments that end in a band, given a k-mer's noise."""
+def _segment(
+    table: Singles, band: int, extra: int, steps: float, noise: float, model: Emission
+) -> Segment:
     row, field = table.shape[2], LONGEST * table.shape[2]
-    usual = model.noise_slope * noise + model.noise_offset
-    for extra in range(LONGEST):
-        at = extra * row + band - extra - 1
+    at = extra * row + band - extra - 1
+    blur = model.blur * load(table, fields.BREVITY * field + at) + model.blur_offset
+    mean, weight = load(table, fields.MEAN * field + at), load(table, fields.WEIGHT * field + at)
+    if model.noise_weight > 0 and noise > NO_NOISE:
+        usual = model.noise_slope * noise + model.noise_offset
         gap = load(table, fields.NOISE * field + at) - usual
         misfit = 1 + model.noise_weight * load(table, fields.NOISE_WEIGHT * field + at) * gap * gap
-        weight = load(table, fields.WEIGHT * field + at) / (misfit * misfit)
-        store(table, fields.KMER_WEIGHT * field + at, weight)
+        weight = weight / (misfit * misfit)
+    return mean - blur * steps, load(table, fields.VARIANCE * field + at), weight
+
+
+@inlined
+def segments_ending_in(
+    table: Singles, band: int, steps: float, noise: float, model: Emission
+) -> tuple[Segment, ...]:
+    """The segments of 1 to `LONGEST` events that end in a band, for all the states of one k-mer.
+
+    `steps` leads to the two neighbouring levels, which blur a segment the more the shorter it is.
+    `noise` is the k-mer's expected log noise, or `NO_NOISE` if the weights should ignore noise.
+    """
+    return (
+        _segment(table, band, 0, steps, noise, model),
+        _segment(table, band, 1, steps, noise, model),
+        _segment(table, band, 2, steps, noise, model),
+        _segment(table, band, 3, steps, noise, model),
+        _segment(table, band, 4, steps, noise, model),
+        _segment(table, band, 5, steps, noise, model),
+    )
 
 
 @inlined
 def advance(
-    table: Singles,
-    band: int,
-    weights: int,
+    segments: tuple[Segment, ...],
     level: float,
     variance: float,
-    steps: float,
     model: Emission,
     rows: Singles,
     source: int,
     cache: Singles,
     cached: int,
 ) -> tuple[Vector, Vector, Vector, Vector]:
-    """Carry a row through one state, to the edges of a band. `weights` names a field of the table.
+    """Carry a row through one state, to the edges of the band in which these segments end.
 
     `rows[source]` is at the band's first edge. Returns what arrives at each edge, and that times
     the other columns of a fit. The density of each segment is left in the cache.
-    `steps` leads to the two neighbouring levels, which blur a segment the more the shorter it is.
     """
-    row, field = table.shape[2], LONGEST * table.shape[2]
-    level, blur = level + model.blur_offset * steps, model.blur * steps
     arriving = load(rows, source) * model.skip
     precisions = residuals = fill(0)
     misfits = arriving * (np.float32(_SKIP_MISFIT) / model.tail)
     for extra in range(LONGEST):
-        at = extra * row + band - extra - 1
-        brevity = load(table, fields.BREVITY * field + at)
-        gap = load(table, fields.MEAN * field + at) - level - brevity * blur
-        spread = load(table, fields.VARIANCE * field + at) + variance
+        mean, error, weight = segments[extra]
+        gap, spread = mean - level, error + variance
         precision = 1 / (spread + model.tail * gap * gap)
         fit = spread * precision
         fit = fit * fit
-        density = fit * fit * rough_inverse_sqrt(spread) + model.outlier
-        density = density * load(table, weights * field + at)
+        density = (fit * fit * rough_inverse_sqrt(spread) + model.outlier) * weight
         store(cache, cached + extra * WIDTH, density)
         path = density * load(rows, source - extra - 1)
         arriving, path = arriving + path, path * precision
@@ -267,7 +289,6 @@ def _fit_tiles(
     first, radix, values, _ = states
     forward, backward, has_noise = rows[0], rows[1], model.noise_weight > 0
     newest = len(radix) - len(first) + 1
-    weights = fields.KMER_WEIGHT if has_noise else fields.WEIGHT
     store(cache, _CACHED - WIDTH, 0)
     for tile in range(len(tiles)):
         left, right = span_of(tiles, tile)
@@ -278,9 +299,8 @@ def _fit_tiles(
         for kmer in range(left, right):
             start, end, entering, alleles, stop = _links(first, radix, newest, kmer, left, right)
             here, onto = band[np.uint64(kmer - left)], band[np.uint64(kmer + 1 - left)]
-            if has_noise:
-                _weigh(table, onto, expected[NOISE, np.uint64(kmer)], model)
-            steps = expected[STEPS, np.uint64(kmer)]
+            steps, noise = expected[STEPS, np.uint64(kmer)], expected[NOISE, np.uint64(kmer)]
+            ending = segments_ending_in(table, onto, steps, noise, model)
             shared, target, mass, is_first_round = start, end, fill(0), True
             for state in range(start, end):
                 shared = state if state == shared + entering else shared
@@ -291,17 +311,7 @@ def _fit_tiles(
                 source = (shared - origin) * ROW + WIDTH + onto - here
                 cached = (state - origin + 1) * _CACHED
                 weight, precisions, residuals, misfits = advance(
-                    table,
-                    onto,
-                    weights,
-                    level,
-                    variance,
-                    steps,
-                    model,
-                    forward,
-                    source,
-                    cache,
-                    cached,
+                    ending, level, variance, model, forward, source, cache, cached
                 )
                 store(cache, cached + _SUMS + POSTERIOR * WIDTH, weight + LEAK)
                 store(cache, cached + _SUMS + PRECISION * WIDTH, precisions)

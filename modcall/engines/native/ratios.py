@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.engines.native.events import Trace
-from modcall.engines.native.forward_backward import ENDS, LEAK, advance
+from modcall.engines.native.forward_backward import (
+    ENDS,
+    LEAK,
+    NO_NOISE,
+    advance,
+    segments_ending_in,
+)
 from modcall.engines.native.model import Drift, Emission, Segmentation, Variants
 from modcall.engines.native.scaling import ALIGNED, Calibration
 from modcall.engines.native.segments import (
@@ -22,7 +28,6 @@ from modcall.engines.native.segments import (
     LONGEST,
     RIGHT,
     START,
-    WEIGHT,
     Segments,
     list_segments,
     room_for_segments,
@@ -261,19 +266,8 @@ def _compare(
                     level, variance = level + shift, variance + emission.uncertainty * unsure
                 onto = min(band[(step + 1) * (right - left) // count], here + WIDTH - LONGEST)
                 source = WIDTH + onto - here
-                arriving = advance(
-                    table,
-                    onto,
-                    WEIGHT,
-                    level,
-                    variance,
-                    unblurred,
-                    emission,
-                    rows,
-                    source,
-                    cache,
-                    0,
-                )[0]
+                ending = segments_ending_in(table, onto, unblurred, NO_NOISE, emission)
+                arriving = advance(ending, level, variance, emission, rows, source, cache, 0)[0]
                 mass, here = total(arriving) + LEAK, onto
                 store(rows, WIDTH, arriving * (1 / mass) + LEAK)
                 evidence *= mass

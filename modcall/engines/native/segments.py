@@ -16,6 +16,7 @@ from modcall.simd import (
     LANES,
     WIDTH,
     Vector,
+    aligned_floats,
     bits_below,
     clip,
     count_bits,
@@ -33,9 +34,9 @@ from modcall.simd import (
 
 LONGEST = 6
 """The most events in a segment."""
-MEAN, VARIANCE, WEIGHT, BREVITY, NOISE, NOISE_WEIGHT, KMER_WEIGHT = range(7)
+MEAN, VARIANCE, WEIGHT, BREVITY, NOISE, NOISE_WEIGHT = range(6)
 """Fields of a segment. `BREVITY` is the mean dwell over the segment's own, which says how much the
-neighbouring levels blur it. The last is room for `WEIGHT` as one k-mer's noise changes it."""
+neighbouring levels blur it."""
 LEFT, START, END, RIGHT = range(4)
 """Columns of a tile. The HMM runs over k-mers `LEFT` to `RIGHT`, to score `START` to `END`."""
 
@@ -62,7 +63,7 @@ class Segments(NamedTuple):
 def room_for_segments(kmers: int, samples: int) -> Segments:
     row, samples = padded(_KEPT * kmers + 2 * WIDTH) | WIDTH, padded(samples + WIDTH)
     return Segments(
-        np.empty((KMER_WEIGHT + 1, LONGEST, row), np.float32),
+        aligned_floats((NOISE_WEIGHT + 1) * LONGEST * row).reshape(-1, LONGEST, row),
         np.empty((3, row), np.int32),
         np.empty(kmers + 1, np.int32),
         np.empty(samples, np.int32),
@@ -170,7 +171,7 @@ def list_segments(
     store(ends, _OPENING * row + size + 1, 0)
     store(ends, _CLOSING * row + size + 1, 0)
     store(ends, _CLOSING * row + size + 1 + WIDTH, 0)
-    for at in range(0, (KMER_WEIGHT if has_noise else NOISE) * field, row):
+    for at in range(0, (NOISE_WEIGHT + 1 if has_noise else NOISE) * field, row):
         store(table, at, 0)
         store(table, at + size, 0)
     # Each event's own roughness is subtracted. Every path holds every event once, so no
