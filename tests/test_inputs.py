@@ -256,7 +256,7 @@ def test_fuzzed_text_is_read_or_refused(tmp_path, kind):
 
     def read_bed(path):
         with Reference(genome) as reference:
-            read_sites(path, reference, "C")
+            read_sites([path], reference, "C")
 
     text, read = {
         "fasta": (genome.read_text(), fetch_all),

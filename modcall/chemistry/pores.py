@@ -145,7 +145,9 @@ SLOW_MODES = {
 at 260 bases/s."""
 
 
-def get_chemistry(name: str) -> Chemistry:
+def get_chemistry(name: str | None) -> Chemistry:
+    """The chemistry with this name or alias, or the default one if no name is given."""
+    name = name or DEFAULT_CHEMISTRY
     for chemistry in CHEMISTRIES.values():
         if name.lower() in (chemistry.name, *chemistry.aliases):
             return chemistry

@@ -7,16 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from modcall.cli.options import (
-    CanonicalPercent,
-    ChemistryName,
-    Force,
-    MinCoverage,
-    ModifiedPercent,
-    Quiet,
-    Seed,
-    Threshold,
-)
+from modcall.cli import options
 from modcall.errors import UsageError
 
 
@@ -41,7 +32,7 @@ def command(
         list[Path] | None,
         typer.Option(metavar="FILE", help="Per-read truth that must agree with --truth."),
     ] = None,
-    threshold: Threshold = 0.7,
+    threshold: options.Threshold = 0.7,
     score: Annotated[
         Literal["llr", "probability"],
         typer.Option(
@@ -80,9 +71,9 @@ def command(
     exclude_region: Annotated[
         list[str] | None, typer.Option(metavar="REGION|BED", help="Do not score here. Repeatable.")
     ] = None,
-    min_coverage: MinCoverage = 10,
-    modified_percent: ModifiedPercent = 95,
-    canonical_percent: CanonicalPercent = 1,
+    min_coverage: options.MinCoverage = 10,
+    modified_percent: options.ModifiedPercent = 95,
+    canonical_percent: options.CanonicalPercent = 1,
     truth_threshold: Annotated[
         float, typer.Option(min=0.5, max=1, help="The threshold of calls that are given as truth.")
     ] = 0.8,
@@ -97,10 +88,10 @@ def command(
         Path | None,
         typer.Option(metavar="TSV", help="Write results for each k-mer; --chemistry sets k."),
     ] = None,
-    chemistry: ChemistryName = None,
-    seed: Seed = 0,
-    force: Force = False,
-    quiet: Quiet = False,
+    chemistry: options.ChemistryName = None,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Score per-read calls against truth.
 
@@ -113,7 +104,7 @@ def command(
           --isolated CG --reference ref.fa
     """
     from modcall.calling.folder import NAMES
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
+    from modcall.chemistry.pores import get_chemistry
     from modcall.evaluation.filters import Filters
     from modcall.evaluation.scoring import Pair, label_calls, summarise, write_kmer_results
     from modcall.evaluation.text import format_summary
@@ -125,7 +116,7 @@ def command(
     for option, files in given.items():
         if len(files) != len(calls):
             raise UsageError(f"give one {option} for each --calls: {len(files)} for {len(calls)}")
-    k = get_chemistry(chemistry or DEFAULT_CHEMISTRY).k
+    k = get_chemistry(chemistry).k
     if kmers:
         if not reference:
             raise UsageError("--kmers needs --reference")

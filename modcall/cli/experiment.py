@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import ChemistryName, Force, Quiet, Seed
+from modcall.cli import options
 from modcall.errors import UsageError
 
 Sizes = list[int] | None
@@ -20,7 +20,7 @@ def command(
             "leave-one-out or grid.",
         ),
     ],
-    chemistry: ChemistryName = None,
+    chemistry: options.ChemistryName = None,
     method: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="As for predict-model. The default of grid is gcn."),
@@ -72,14 +72,11 @@ def command(
         typer.Option("--save-tables", help="Keep each fit's table, and the network's weights."),
     ] = False,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="Folder of results. [default: experiment-NAME]"
-        ),
+        Path | None, options.output("DIR", "Folder of results. [default: experiment-NAME]")
     ] = None,
-    seed: Seed = 0,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Hide measured k-mers, predict them, and score the predictions.
 
@@ -93,7 +90,7 @@ def command(
       modcall experiment grid --graph-layers 4 --conv-layers 3 --kernel 10 --folds 5
     """
     from modcall.chemistry.modifications import get_modification
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
+    from modcall.chemistry.pores import get_chemistry
     from modcall.evaluation.experiments import Study, run_experiment
     from modcall.evaluation.experiments.designs import NETWORK
     from modcall.evaluation.experiments.scores import summarise
@@ -101,7 +98,7 @@ def command(
     from modcall.predict.gcn.weights import GRID, MAX_EPOCHS
     from modcall.predict.model import DEFAULT_METHOD
 
-    pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)
+    pore = get_chemistry(chemistry)
     if len(table or ()) != len(mod or ()):
         raise UsageError("give one --mod for each --table")
     tables = [

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import ChemistryName, Force, Mods, Quiet, Seed
+from modcall.cli import options
 
 log = logging.getLogger(__name__)
 
@@ -15,8 +15,8 @@ def command(
     kmer: Annotated[
         str, typer.Argument(metavar="KMER", help="Such as CGACGT, GTMAGA or 'GT(5mC)AGA'.")
     ],
-    chemistry: ChemistryName = None,
-    mod: Mods = None,
+    chemistry: options.ChemistryName = None,
+    mod: options.Mods = None,
     weights: Annotated[
         Path | None,
         typer.Option(
@@ -26,17 +26,14 @@ def command(
         ),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="PNG, PDF or SVG. [default: explain.png]"
-        ),
+        Path | None, options.output("FILE", "PNG, PDF or SVG. [default: explain.png]")
     ] = None,
     matrix: Annotated[
         bool, typer.Option("--matrix", help="Also print the similarities as TSV.")
     ] = False,
-    seed: Seed = 0,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Draw how the graph network sees the atoms of a k-mer.
 
@@ -47,14 +44,14 @@ def command(
       modcall explain GGMCU --chemistry rna002 --mod m6A --weights rna.npz
     """
     from modcall.chemistry.modifications import get_modifications
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
+    from modcall.chemistry.pores import get_chemistry
     from modcall.files import check_figure_name, check_output, free_name
     from modcall.predict.gcn.explanation import explain_kmer
 
     output = output or free_name(Path("explain.png"))
     check_figure_name(output)
     check_output(output, force=force, inputs=[weights])
-    pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)
+    pore = get_chemistry(chemistry)
     explanation = explain_kmer(kmer, pore, get_modifications(mod, pore.molecule), weights)
 
     from modcall.predict.gcn.explanation import draw_explanation

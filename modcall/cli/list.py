@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import Quiet
+from modcall.cli import options
 
 
 def command(
     smiles: Annotated[bool, typer.Option("--smiles", help="Show the structures too.")] = False,
-    quiet: Quiet = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Show the chemistries and the built-in modifications, and which tables are measured.
 

@@ -2,9 +2,14 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def output(metavar: str, help: str) -> Any:
+    """The option `--output`, or `-o`."""
+    return typer.Option("--output", "-o", metavar=metavar, help=help)
 
 
 def _silence(quiet: bool) -> None:
@@ -165,13 +170,7 @@ Threads = Annotated[
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Stop at the first damaged signal file.")]
 ResultFolder = Annotated[
-    Path | None,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="DIR",
-        help="[default: calls, or calls-2 if that exists, and so on]",
-    ),
+    Path | None, output("DIR", "[default: calls, or calls-2 if that exists, and so on]")
 ]
 
 

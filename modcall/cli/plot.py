@@ -58,11 +58,9 @@ def command(
     seed: options.Seed = 0,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A .png, .svg or .pdf file. [default: site.png or region.png; numbered if taken]",
+        options.output(
+            "FILE",
+            "A .png, .svg or .pdf file. [default: site.png or region.png; numbered if taken]",
         ),
     ] = None,
     force: options.Force = False,

@@ -6,15 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from modcall.cli.options import ChemistryName, DeNovo, Force, Mods, Quiet, Seed
+from modcall.cli import options
 
 log = logging.getLogger(__name__)
 
 
 def command(
-    chemistry: ChemistryName = None,
-    mod: Mods = None,
-    de_novo: DeNovo = False,
+    chemistry: options.ChemistryName = None,
+    mod: options.Mods = None,
+    de_novo: options.DeNovo = False,
     train: Annotated[
         list[Path] | None,
         typer.Option(
@@ -26,16 +26,13 @@ def command(
         Literal["gp", "gcn"],
         typer.Option(help="A Gaussian process (seconds), or the paper's graph network (minutes)."),
     ] = "gp",
-    seed: Seed = 0,
+    seed: options.Seed = 0,
     format: Annotated[
         Literal["nanopolish", "signalalign"] | None,
         typer.Option(help="Export for that program. [default: nanopolish's layout, for modcall]"),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Where to write. [default: CHEMISTRY_MOD.model]"
-        ),
+        Path | None, options.output("FILE", "Where to write. [default: CHEMISTRY_MOD.model]")
     ] = None,
     repeats: Annotated[
         int | None, typer.Option(min=1, help="gcn: average this many networks. [default: 1]")
@@ -49,8 +46,8 @@ def command(
     save_weights: Annotated[
         Path | None, typer.Option(metavar="FILE", help="gcn: save the trained weights.")
     ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Predict a k-mer table from chemical structures and measured k-mers.
 
@@ -64,14 +61,14 @@ def command(
       modcall predict-model --chemistry rna002 --mod m6A --train some_kmers.tsv
     """
     from modcall.chemistry.modifications import get_modifications
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
+    from modcall.chemistry.pores import get_chemistry
     from modcall.errors import UsageError
     from modcall.files import check_output, free_name
     from modcall.predict import predict_table
     from modcall.predict.detectability import describe_forecast
     from modcall.tables.writing import check_format, write_table
 
-    pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)
+    pore = get_chemistry(chemistry)
     modifications = get_modifications(mod, pore.molecule)
     check_format(pore, modifications, format)
     names = "_".join(modification.name for modification in modifications)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import ChemistryName, Force, MinMapq, Quiet, Seed
+from modcall.cli import options
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +23,13 @@ def command(
     depth: Annotated[
         int, typer.Option(min=1, max=10**6, help="How often each k-mer should be seen.")
     ] = 5,
-    chemistry: ChemistryName = None,
+    chemistry: options.ChemistryName = None,
     mod: Annotated[str, typer.Option(metavar="NAME", help="The sites' modification.")] = "5mC",
-    min_mapq: MinMapq = None,
-    seed: Seed = 0,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="[default: selected-reads.txt]"),
-    ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    min_mapq: options.MinMapq = None,
+    seed: options.Seed = 0,
+    output: Annotated[Path | None, options.output("FILE", "[default: selected-reads.txt]")] = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Choose few reads that cover the k-mers of labelled sites, for `call --read-list`.
 
@@ -42,13 +39,13 @@ def command(
       modcall select-reads --bam reads.bam --sites sites.bed --reference ref.fa --depth 20
     """
     from modcall.chemistry.modifications import get_modification
-    from modcall.chemistry.pores import DEFAULT_CHEMISTRY, get_chemistry
+    from modcall.chemistry.pores import get_chemistry
     from modcall.files import check_output, find_files, free_name, open_output
     from modcall.reads.basecalls import ALIGNMENT_ENDINGS
     from modcall.reads.reference import Reference
     from modcall.selection.reads import select_reads
 
-    pore = get_chemistry(chemistry or DEFAULT_CHEMISTRY)
+    pore = get_chemistry(chemistry)
     modification = get_modification(mod, pore.molecule)
     output = output or free_name(Path("selected-reads.txt"))
     bam = list(dict.fromkeys(find_files(bam, ALIGNMENT_ENDINGS)))

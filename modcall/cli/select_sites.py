@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import CanonicalPercent, Force, MinCoverage, ModifiedPercent, Quiet, Seed
+from modcall.cli import options
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ def command(
         typer.Option(metavar="FASTA", help="Checks the sites; needed for files without strands."),
     ] = None,
     mod: Annotated[str, typer.Option(metavar="NAME", help="What the files measure.")] = "5mC",
-    min_coverage: MinCoverage = 10,
-    modified_percent: ModifiedPercent = 95,
-    canonical_percent: CanonicalPercent = 1,
+    min_coverage: options.MinCoverage = 10,
+    modified_percent: options.ModifiedPercent = 95,
+    canonical_percent: options.CanonicalPercent = 1,
     mean_gap: Annotated[
         float,
         typer.Option(
@@ -44,13 +44,10 @@ def command(
             min=1, help="The least distance in bases from an unmodified site to any other."
         ),
     ] = 12,
-    seed: Seed = 0,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="BED", help="[default: selected-sites.bed]"),
-    ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    output: Annotated[Path | None, options.output("BED", "[default: selected-sites.bed]")] = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Choose confident sites from bisulfite replicates, as a truth BED.
 

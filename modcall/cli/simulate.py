@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import Bam, ChemistryName, Fastq, Force, Model, Mods, Quiet, ReadList, Seed
+from modcall.cli import options
 from modcall.errors import UsageError
 from modcall.simulation.settings import Pattern, Settings, SignalFormat
 
@@ -20,8 +20,8 @@ def command(
             "folder of them. Repeatable. [default: make up the signal]",
         ),
     ] = None,
-    bam: Bam = None,
-    fastq: Fastq = None,
+    bam: options.Bam = None,
+    fastq: options.Fastq = None,
     regions: Annotated[
         list[str] | None,
         typer.Option(
@@ -30,14 +30,14 @@ def command(
             help="With --onto, only the reads that overlap this. Repeatable.",
         ),
     ] = None,
-    read_list: ReadList = None,
+    read_list: options.ReadList = None,
     min_mapq: Annotated[
         int | None,
         typer.Option(metavar="N", min=0, help="With --onto, skip reads of lower mapping quality."),
     ] = None,
-    chemistry: ChemistryName = None,
-    mods: Mods = None,
-    model: Model = None,
+    chemistry: options.ChemistryName = None,
+    mods: options.Mods = None,
+    model: options.Model = None,
     motifs: Annotated[
         list[str] | None,
         typer.Option(
@@ -137,12 +137,10 @@ def command(
     signal_format: Annotated[
         SignalFormat, typer.Option(help="Multi-read fast5, one fast5 for each read, or pod5.")
     ] = Settings.signal_format,
-    seed: Seed = Settings.seed,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="DIR", help="[default: simulated]")
-    ] = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = Settings.seed,
+    output: Annotated[Path | None, options.output("DIR", "[default: simulated]")] = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Simulate reads whose modifications are known, or plant them in real reads.
 

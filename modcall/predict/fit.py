@@ -14,7 +14,7 @@ from modcall.predict.de_novo import correlation
 from modcall.predict.effects import own_effect
 from modcall.predict.prior import prior_table
 from modcall.predict.regression import KmerEvidence
-from modcall.predict.shifts import add_up, condition_shifts, shifts_at, window_rows
+from modcall.predict.shifts import add_up, condition_shifts, shifts_at
 from modcall.tables.bundled import canonical_table, learned_shifts
 from modcall.tables.measurements import Measurements, canonical_rows, is_modified, measured_shifts
 from modcall.tables.table import Floats, KmerTable, Levels, Shifts, kmer_index
@@ -165,7 +165,7 @@ def _put_back(table: KmerTable, window: Shifts, seen: Measurements) -> Shifts:
     """
     outside = np.delete(seen.kmers, range(window.start, window.start + window.width), axis=1)
     seen = seen.select(~is_modified(outside))
-    rows, group = np.unique(window_rows(window, seen.kmers, table.letters), return_inverse=True)
+    rows, group = np.unique(window.rows(seen.kmers, table.letters), return_inverse=True)
 
     def mean(values: Floats) -> Floats:
         return np.bincount(group, values) / np.bincount(group)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from modcall.chemistry.bases import Codes
 from modcall.predict.kernel import ShiftKernel, Window
@@ -89,7 +88,7 @@ def condition_shifts(
         )
         for window, *parts in zip(table.shifts, *updates, strict=True)
     ]
-    rows = [window_rows(window, evidence.kmers, table.letters) for window in table.shifts]
+    rows = [window.rows(evidence.kmers, table.letters) for window in table.shifts]
     residual = evidence.deviation - sum(u.change[r] for u, r in zip(combined, rows, strict=True))
     noise = evidence.variance + sum(u.own[r] for u, r in zip(combined, rows, strict=True))
 
@@ -111,10 +110,6 @@ def condition_shifts(
 def shifts_at(table: KmerTable, kmers: Codes) -> Floats:
     """The level of each k-mer less that of its unmodified parent."""
     return table.lookup(kmers).level - table.canonical.level[table.parent_index(kmers)]
-
-
-def window_rows(window: Shifts, kmers: Codes, letters: int) -> NDArray[np.int64]:
-    return kmer_index(kmers[:, window.start : window.start + window.width], letters)
 
 
 def _learn(
@@ -144,7 +139,7 @@ def _learn(
     ]
     scale_by_position = np.column_stack(
         [
-            scale[window_rows(window, kmers, 5)]
+            scale[window.rows(kmers, 5)]
             for window, scale in zip(table.shifts, scales, strict=True)
             for _ in range(window.width)
         ]

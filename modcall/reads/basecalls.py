@@ -29,7 +29,7 @@ _ID = re.compile(r"[!-?A-~][!-~]{0,253}")
 _SEQUENCE, _QUALITIES = re.compile(r"[A-Za-z]*"), re.compile(r"[!-~]*")
 
 
-class Basecall(NamedTuple):
+class UnalignedRead(NamedTuple):
     read_id: str
     sequence: str
     qualities: str
@@ -37,7 +37,7 @@ class Basecall(NamedTuple):
     """The read's SAM tags as text, each preceded by a tab."""
 
 
-def read_basecalls(paths: Sequence[Path]) -> Iterator[Basecall]:
+def read_basecalls(paths: Sequence[Path]) -> Iterator[UnalignedRead]:
     """Read FASTQ files, and unaligned BAM, SAM or CRAM files."""
     for path in paths:
         yield from _read_fastq(path) if is_fastq(path) else _read_records(path)
@@ -90,7 +90,7 @@ def _title_tags(title: str) -> Iterator[str]:
         yield from filter(_TAG.fullmatch, words)
 
 
-def _read_fastq(path: Path) -> Iterator[Basecall]:
+def _read_fastq(path: Path) -> Iterator[UnalignedRead]:
     with open_text(path) as text:
         lines = enumerate(map(str.strip, text), 1)
         for number, title in lines:
@@ -114,7 +114,7 @@ def _read_fastq(path: Path) -> Iterator[Basecall]:
                         f"{path}, line {number}: the {what} of this record is not valid FASTQ; "
                         "use the file as the basecaller wrote it"
                     )
-            yield Basecall(
+            yield UnalignedRead(
                 fields[0], sequence, qualities, _kept_tags(fields[0], _title_tags(title))
             )
 
@@ -134,7 +134,7 @@ def _open_unaligned(path: Path) -> Iterator[pysam.AlignmentFile]:
         ) from error
 
 
-def _read_records(path: Path) -> Iterator[Basecall]:
+def _read_records(path: Path) -> Iterator[UnalignedRead]:
     with _open_unaligned(path) as file:
         for record in file.fetch(until_eof=True):
             if record.is_mapped:
@@ -145,7 +145,7 @@ def _read_records(path: Path) -> Iterator[Basecall]:
                 f"{tag[:5]}{record.get_tag(tag[:2]):.9g}" if tag[3] == "f" else tag
                 for tag in fields[11:]
             )
-            yield Basecall(fields[0], fields[9], fields[10], _kept_tags(fields[0], tags))
+            yield UnalignedRead(fields[0], fields[9], fields[10], _kept_tags(fields[0], tags))
 
 
 def _aligned_already(path: Path) -> ModcallError:

@@ -16,7 +16,7 @@ from modcall.errors import ModcallError
 from modcall.files import kept, utf8_name
 from modcall.progress import progress
 from modcall.reads.bam_files import join_header_lines
-from modcall.reads.basecalls import Basecall, find_basecall_files, header_lines, read_basecalls
+from modcall.reads.basecalls import UnalignedRead, find_basecall_files, header_lines, read_basecalls
 from modcall.reads.reference import Reference
 from modcall.reads.signals.base import DAMAGE
 from modcall.workers import Fatal, Workers, may_hang
@@ -43,7 +43,7 @@ def map_basecalls(
     batch that it wrote.
     """
     paths = find_basecall_files([source]) if isinstance(source, Path) else source
-    batches: Iterator[Sequence[Basecall | Path]]
+    batches: Iterator[Sequence[UnalignedRead | Path]]
     headings = [f"@SQ\tSN:{contig}\tLN:{length}" for contig, length in reference.lengths.items()]
     if paths[0].suffix.lower() == ".fast5":
         name, batches = "the fast5 files", ([path] for path in paths)
@@ -81,7 +81,7 @@ def holds_basecalls(files: Sequence[Path]) -> bool:
     return any(any(_stored_basecalls(path)) for path in files[:: len(files) // 20 + 1])
 
 
-def _stored_basecalls(path: Path) -> Iterator[Basecall]:
+def _stored_basecalls(path: Path) -> Iterator[UnalignedRead]:
     from modcall.reads.signals.fast5 import Reader
 
     try:
@@ -110,7 +110,7 @@ def _aligners(reference: Reference, molecule: Molecule, threads: int) -> list[ma
     return aligners
 
 
-def _batches(basecalls: Iterable[Basecall]) -> Iterator[Sequence[Basecall]]:
+def _batches(basecalls: Iterable[UnalignedRead]) -> Iterator[Sequence[UnalignedRead]]:
     batch, bases = [], 0
     for basecall in basecalls:
         batch.append(basecall)
@@ -121,7 +121,7 @@ def _batches(basecalls: Iterable[Basecall]) -> Iterator[Sequence[Basecall]]:
         yield batch
 
 
-def _map_batch(aligners: Sequence[mappy.Aligner], items: Sequence[Basecall | Path]) -> bytes:
+def _map_batch(aligners: Sequence[mappy.Aligner], items: Sequence[UnalignedRead | Path]) -> bytes:
     with may_hang():
         basecalls = [
             basecall
@@ -131,7 +131,7 @@ def _map_batch(aligners: Sequence[mappy.Aligner], items: Sequence[Basecall | Pat
     return "".join(line for read in basecalls for line in _sam_lines(aligners, read)).encode()
 
 
-def _sam_lines(aligners: Sequence[mappy.Aligner], basecall: Basecall) -> Iterator[str]:
+def _sam_lines(aligners: Sequence[mappy.Aligner], basecall: UnalignedRead) -> Iterator[str]:
     """The primary alignment and the supplementary ones, soft-clipped as by `minimap2 -Y`."""
     sequence = basecall.sequence.upper().replace("U", "T")
     aligners = aligners[::-1] if len(sequence) < _SHORT_READ else aligners

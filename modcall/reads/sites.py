@@ -78,7 +78,7 @@ class ListedSites:
         return Intervals(*self.bounds[start:end].reshape(2, -1))
 
 
-def read_sites(paths: Path | Sequence[Path], reference: Reference, parents: str) -> ListedSites:
+def read_sites(paths: Sequence[Path], reference: Reference, parents: str) -> ListedSites:
     """Read BED3 or more; a row without a strand stands for both.
 
     A list that is not on the bases `parents` is refused, with the likely cause.
@@ -88,7 +88,7 @@ def read_sites(paths: Path | Sequence[Path], reference: Reference, parents: str)
         writing(Path(tempfile.gettempdir()), "a copy of the sites"),
         tempfile.TemporaryFile() as spool,
     ):
-        for path in (paths := [paths] if isinstance(paths, Path) else paths):
+        for path in paths:
             pieces = _spool_rows(_read_rows(path, reference), spool)
             _check_contigs(dict.fromkeys(contig for contig, _ in pieces), reference, path)
             pieces = {key: places for key, places in pieces.items() if key[0] in reference.lengths}

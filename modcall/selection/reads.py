@@ -22,7 +22,6 @@ from modcall.formats.labels import PLAIN, interpret
 from modcall.formats.truth import read_site_labels
 from modcall.progress import progress
 from modcall.reads.alignments import Alignments
-from modcall.reads.inputs import several
 from modcall.reads.reference import Reference
 from modcall.reads.supplementary import MinMapq
 
@@ -57,7 +56,7 @@ class Selection:
 
 
 def select_reads(
-    bam: Path | Sequence[Path],
+    bam: Sequence[Path],
     sites: Path,
     reference: Reference,
     *,
@@ -70,7 +69,7 @@ def select_reads(
     """Choose reads until each k-mer over the sites of a truth BED is seen `depth` times."""
     keys, kmers = _read_sites(sites, reference, modification, k)
     min_mapq = MinMapq.of(min_mapq, modification.molecule).primary
-    reads = _read_spans(several(bam), reference, min_mapq)
+    reads = _read_spans(bam, reference, min_mapq)
     reads = reads.select(
         "read_id",
         first=np.searchsorted(keys, _strand_keys(reads.rename({"start": "position"}))),
@@ -79,7 +78,7 @@ def select_reads(
     reads = reads.filter(pl.col("stop") > pl.col("first")).sort("first", "read_id")
     if reads.is_empty():
         raise ModcallError(
-            f"no read in {', '.join(map(str, several(bam)[:3]))} with mapping quality {min_mapq} "
+            f"no read in {', '.join(map(str, bam[:3]))} with mapping quality {min_mapq} "
             f"or more spans a site of {sites}; lower --min-mapq, or give other sites"
         )
     chosen, reached = cover(kmers, reads["first"].to_numpy(), reads["stop"].to_numpy(), depth, seed)

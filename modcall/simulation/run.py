@@ -12,7 +12,7 @@ from pathlib import Path
 import pysam
 
 import modcall
-from modcall.chemistry.pores import DEFAULT_CHEMISTRY, Chemistry, get_chemistry
+from modcall.chemistry.pores import Chemistry, get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.files import staging_folder
 from modcall.progress import progress
@@ -63,7 +63,7 @@ def simulate(
         if settings.reference and not real:
             reference = stack.enter_context(Reference(Path(settings.reference)))
         if callable(table):
-            table = table(real.chemistry if real else get_chemistry(chemistry or DEFAULT_CHEMISTRY))
+            table = table(real.chemistry if real else get_chemistry(chemistry))
         table = _true_table(table, settings, real)
         placement = _placement(table, settings, reference)
         source: PlantedReads | SyntheticReads = (

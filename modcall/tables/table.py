@@ -84,6 +84,10 @@ class Shifts:
     spread: Floats
     uncertainty: Floats
 
+    def rows(self, kmers: Codes, letters: int) -> NDArray[np.int64]:
+        """The row of these arrays that applies to each whole k-mer."""
+        return kmer_index(kmers[:, self.start : self.start + self.width], letters)
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -162,7 +166,7 @@ class KmerTable:
         level, spread = self.canonical.level[parent], self.canonical.spread[parent]
         variance = np.zeros(len(kmers))
         for window in self.shifts:
-            row = kmer_index(kmers[:, window.start : window.start + window.width], self.letters)
+            row = window.rows(kmers, self.letters)
             level = level + window.level[row]
             spread = spread + window.spread[row]
             variance += window.uncertainty[row] ** 2

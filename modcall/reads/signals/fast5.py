@@ -12,7 +12,7 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from modcall.chemistry.detection import METADATA_KEYS, RunInfo
-from modcall.reads.basecalls import Basecall, move_tags
+from modcall.reads.basecalls import UnalignedRead, move_tags
 from modcall.reads.ids import Ids
 from modcall.reads.read import Signal
 from modcall.reads.signals.base import Chunks, calibrated, check_length, listed_by_id
@@ -53,7 +53,7 @@ class Reader:
         raw = _samples(h5py.h5d.open(self._file, self._raw_group(read_id) + b"/Signal"))
         return calibrated(raw, offset, span / digitisation if digitisation else 0, rate)
 
-    def basecalls(self) -> Iterator[Basecall]:
+    def basecalls(self) -> Iterator[UnalignedRead]:
         """The newest basecall of each read that has one."""
         root = h5py.Group(h5py.h5g.open(self._file, b"/"))
         for read_id in self._ids:
@@ -61,7 +61,7 @@ class Reader:
             for name in sorted(analyses, reverse=True):
                 if fastq := analyses[name].get("BaseCalled_template/Fastq"):
                     _, sequence, _, qualities = fastq[()].decode().split("\n")[:4]
-                    yield Basecall(read_id, sequence, qualities, _moves(analyses, name))
+                    yield UnalignedRead(read_id, sequence, qualities, _moves(analyses, name))
                     break
 
     def close(self) -> None:
