@@ -165,7 +165,7 @@ def test_a_predicted_table_is_no_surer_for_being_trained_on(cli, tmp_path, chemi
 def test_the_command_says_how_sure_it_is_and_keeps_earlier_tables(cli, tmp_path):
     first, second = (cli("predict-model", "--de-novo") for _ in range(2))
     assert (first.status, second.status) == (0, 0)
-    assert "against noise of" in first.err and "little known" in first.err
+    assert "against noise of" in first.err and "poorly known" in first.err
     assert (tmp_path / "r9.4_5mC.model").read_text() == (tmp_path / "r9.4_5mC-2.model").read_text()
     assert cli("predict-model", "-o", "r9.4_5mC.model").status == 2
     assert cli("predict-model", "--de-novo", "-q", "--force", "-o", "r9.4_5mC.model").err == ""
