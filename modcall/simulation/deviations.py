@@ -31,7 +31,7 @@ _DRAWS = 1 << 16
 
 
 class ErrorSizes(NamedTuple):
-    """A table's errors on real unmodified reads, as measured by `benchmarks/measure_errors.py`."""
+    """A table's errors on real unmodified reads, as measured by `training/error_sizes.py`."""
 
     noise_sd: float
     """The usual SD of a k-mer's log noise. For the level, the usual SD is the table's spread."""
