@@ -50,7 +50,7 @@ _UNITS = {
     **{"bulk": 1, "volume": 1, "donors": 1.5, "acceptors": 1},
     **{"log_p": 0.4, "refractivity": 6, "charge": 0.5, "minor_groove_oxygen": 1},
 }
-"""A typical change of each descriptor."""
+"""A typical change of each descriptor, which is the unit that it is measured in."""
 _SATURATION = 4
 """A descriptor's change levels off at this many of `_UNITS`, because no example shows that a very
 large group acts in proportion to its size."""
@@ -63,7 +63,7 @@ _SWAPS = ("TC", "GA", "AC", "GT")
 """Pairs of a base and the base that it replaces. Each swap is one more example, with a known blend.
 """
 _BLEND_UNIT, _OFFSET_UNIT = 0.09, 0.4
-"""The typical effect of a change of size 1."""
+"""The typical effect of a change of size 1: on the blend, and on the offsets in pA."""
 _SLOPES, _RESIDUALS = (0.5, 1, 2, 4), (0.7, 1, 1.4, 2, 2.8)
 """The prior SDs that are tried for a descriptor's coefficient, and for the residual, in those
 units."""

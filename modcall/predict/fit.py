@@ -119,7 +119,7 @@ def _fit_one(
 
 
 def _condition(prior: KmerTable, sources: Sequence[Measurements]) -> KmerTable:
-    """Condition the levels and the spreads of a table of one modification."""
+    """Update the levels and spreads of a one-modification table with its measured k-mers."""
     seen = measured_shifts(prior, prior.modifications, sources)
     if not len(seen):
         return prior

@@ -36,13 +36,13 @@ class _Kind(Enum):
     variance that this kind of feature gets."""
 
     CONTRAST = 0.53
-    """It adds a constant, or a contrast of the bases around it."""
+    """The modified base adds a constant, or a contrast of the bases around it."""
     LIKENESS = 0.18
-    """At one position of the k-mer, it acts partly like another base."""
+    """At one position of the k-mer, the modified base acts partly like another base."""
     SHARED_LIKENESS = 0.14
-    """It acts partly like another base, to the same degree at every position."""
+    """The modified base acts partly like another base, to the same degree at every position."""
     SCALING = 0.08
-    """It strengthens or weakens the effect of a neighbour."""
+    """The modified base strengthens or weakens the effect of a neighbour."""
 
 
 @dataclass(frozen=True)

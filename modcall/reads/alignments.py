@@ -130,7 +130,7 @@ class Alignments:
         return sorted(found)
 
     def split(self, column: Literal["sample", "label"], values: Sequence[Any]) -> list[Self]:
-        """For each value, the alignments that have it in this column. They share open files."""
+        """Divide the alignments by their value in a column. The parts share this object's files."""
         parts, empty = [copy(self) for _ in values], self.rows.read(0, 0)
         contigs = [line for line in str(self.header).splitlines() if line.startswith("@SQ")]
         shared = "_indexed" if self._by_index else "_extents"

@@ -35,7 +35,7 @@ def write_read(
     context: Mapping[str, str],
     tracking: Mapping[str, str],
 ) -> None:
-    """Fill the two groups that single- and multi-read files keep in different places."""
+    """Write a read into its `raw` and `run` groups, whose paths depend on the kind of fast5."""
     samples = signal.raw
     raw.create_dataset("Signal", data=samples, chunks=samples.shape, compression=1)
     raw.attrs.update(

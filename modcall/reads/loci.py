@@ -38,7 +38,7 @@ class Locus(NamedTuple):
     is_reverse: bool
     quality: int
     kind: str
-    """One of `KINDS`."""
+    """Whether this is its read's only, primary or supplementary alignment: one of `KINDS`."""
     signal_id: str
     """The id under which the signal is stored: for a split read, its parent's."""
     file: int

@@ -41,7 +41,7 @@ class Read:
     bases: Codes
     """The reference under the alignment, without introns; complemented on the reverse strand."""
     positions: NDArray[np.int64]
-    """The 0-based coordinate of each of `bases`; they fall along a reverse read."""
+    """The 0-based position of each of `bases`. On the reverse strand the positions decrease."""
     basecall_index: NDArray[np.int32]
     """For each of `bases`, the called base aligned to it, or -1 at a deletion."""
 
@@ -57,7 +57,7 @@ class Candidates:
     """The bases of a read that may be modified. Each may carry any modification of its parent."""
 
     index: NDArray[np.int64]
-    """Rising indices into `Read.bases`."""
+    """The index of each candidate in `Read.bases`, in rising order."""
     wanted: NDArray[np.bool_]
     """True for a site to call. False for a neighbouring base, whose unknown state is summed over.
     """

@@ -50,7 +50,7 @@ class Entry(NamedTuple):
     locus: Locus
     location: Location | None
     reason: str | None
-    """Why it will be skipped, if that is known already."""
+    """Why the alignment will be skipped, if that is known already."""
 
 
 class DamagedSignal(ReadSkipped):
@@ -90,7 +90,7 @@ class ReadSet:
         self.damaged: dict[Path, str] = {}
         self._targets: dict[tuple[Modification, ...], Targets] = {}
         self.skipped: Counter[str] = Counter()
-        """By reason, the reads that `iterate` has passed over."""
+        """How many reads `iterate` has skipped for each reason."""
         self._listed = read_id_list(inputs.read_list) if inputs.read_list else None
         files = inputs.signal_files
         self._samples, self._has_file = samples, _flag_files(files, samples)

@@ -23,7 +23,7 @@ wrong reference gives about 0.25."""
 
 _CODES = encode(bytes(range(128)).decode())
 _AS_REFERENCE = ord("=")
-"""How `samtools calmd -e` writes the bases that match."""
+"""The letter with which `samtools calmd -e` writes a base that matches the reference."""
 
 
 @dataclass(frozen=True)

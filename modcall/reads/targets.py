@@ -89,7 +89,7 @@ class Targets:
 
 
 WHOLE_READS = Targets("", (), None, None)
-"""No site and no region, so that every read is taken whole."""
+"""Targets with no site and no region, so that every read is taken whole."""
 
 
 @lean_kernel

@@ -22,7 +22,7 @@ _PATTERN_NEEDED = {"site_fraction": "sites", "site_seed": "sites", "tract_reads"
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The fields are named after the options of `modcall simulate`."""
+    """What to simulate. The fields are named after the options of `modcall simulate`."""
 
     onto: Path | Sequence[Path] = ()
     """Real unmodified reads to plant the modifications in. Without them, all signal is made up."""

@@ -17,7 +17,7 @@ from modcall.chemistry.pores import Chemistry
 from modcall.tables.table import Floats, KmerTable, kmer_index, parent_codes
 
 CURRENTS = ("level", "spread", "uncertainty", "noise_mean", "noise_sd")
-"""The columns that are in pA."""
+"""The names of the columns of `Measurements` that are in pA."""
 _COLUMNS = ("kmers", *CURRENTS, "measured")
 
 

@@ -39,7 +39,7 @@ _DAM_ERROR_PA = 0.6
 """The error assumed for nanopolish's dam shifts. They differ from tombo's by 0.85 pA, and both call
 real reads equally well."""
 _FILLER_PA = 6e-4
-"""nanopolish rounds the levels that it copies to six digits."""
+"""The tolerance for a copied level, which nanopolish rounds to six digits."""
 
 
 def _save(name: str, source: str, modifications: list[str], **columns: Any) -> None:

@@ -55,7 +55,7 @@ class Header:
     windows: tuple[tuple[int, int], ...]
     """The start and width of each window of shifts."""
     bundled_checksum: str | None = None
-    """Set in a compact table, whose other canonical rows are those of the bundled table."""
+    """In a compact table, the checksum of the bundled table that has its other unmodified rows."""
     provenance: dict[str, str] = field(default_factory=dict)
     effects: tuple[Effects, ...] = ()
     log_dwell: Floats | None = None

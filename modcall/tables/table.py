@@ -41,7 +41,7 @@ def kmer_index(kmers: Codes, letters: int) -> NDArray[np.int64]:
 
 
 def unpack_kmers(rows: NDArray[np.integer], letters: int, k: int) -> Codes:
-    """The reverse of `kmer_index`."""
+    """The k-mers that have these rows in `all_kmers`. It reverses `kmer_index`."""
     return np.stack(np.unravel_index(rows, (letters,) * k), axis=1).astype(np.uint8)
 
 
@@ -123,11 +123,11 @@ class KmerTable:
     noise_sd: Floats
     """How much that SD varies from one event to the next (SD)."""
     shifts: tuple[Shifts, ...]
-    """Windows that do not overlap; none if the table has no modification."""
+    """The shifts of each window of the k-mer. There are none if the table has no modification."""
     provenance: Mapping[str, str] = field(default_factory=dict)
     """How the table was made; written to its file and to `run.json`."""
     effects: tuple[Effects, ...] = ()
-    """One for each modification, or none if they are unknown."""
+    """Each modification's effects on noise, dwell and distant levels; empty if they are unknown."""
     log_dwell: Floats | None = None
     """For each unmodified k-mer, the correction to the expected log dwell that a control gave."""
 

@@ -63,7 +63,7 @@ class Probe:
 
     condition: str
     subset: str
-    """`train` or `test`."""
+    """`train` if the table was fitted to these k-mers, and otherwise `test`."""
     rows: Measurements
 
 

@@ -138,7 +138,7 @@ def run_experiment(
 
 
 def _default_folder(name: str, study: Study) -> ExperimentFolder:
-    """The one that an earlier run with these settings began, or else a new one."""
+    """The folder that an earlier run with these settings began, or else a new one."""
     usual = Path(f"experiment-{name}")
     earlier = (ExperimentFolder(path, name, study) for path in sorted(Path().glob(f"{usual}*")))
     return next(

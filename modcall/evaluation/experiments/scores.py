@@ -49,7 +49,7 @@ def score_trial(trial: Split, repeat: int, table: KmerTable) -> pd.DataFrame:
 
 
 def summarise(scores: pd.DataFrame) -> pd.DataFrame:
-    """The mean over fits of each condition's held-out scores."""
+    """For each condition, the mean of its held-out scores over all fits."""
     tests = scores[scores["subset"] == "test"].groupby(["condition", "quantity"], sort=False)
     summary = tests[["kmers", "rmse", "baseline_rmse", "r", "coverage_90", "level_rmse"]].mean()
     summary["kmers"] = summary["kmers"].round().astype(int)

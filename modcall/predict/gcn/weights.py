@@ -107,7 +107,7 @@ class Weights:
     """The SMILES of the modifications that were in the training k-mers."""
 
     def graph_layers_only(self) -> Self:
-        """The first member cut off after its graph layers: all that `modcall explain` needs."""
+        """Only the graph layers of the first network, which is all that `modcall explain` needs."""
         first = self.members[0]
         return replace(
             self,
