@@ -17,7 +17,7 @@ from modcall.engines.signalalign import SignalAlignEngine
 from modcall.engines.signalalign.inputs import anchor_trim, cigar_text
 from modcall.errors import ModcallError, ReadSkipped, UsageError
 from modcall.evaluation.metrics import Classes
-from modcall.formats.signalalign_rows import is_signalalign_output, read_posteriors
+from modcall.formats.signalalign import is_signalalign_output, read_posteriors
 from modcall.model.competing import flat_posteriors
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _OTHER_COMPRESSION = (".bz2", ".xz", ".zst")
 _BATCH_BASES = 400_000
-"""A worker holds some hundred bytes for each."""
+"""The bases in a batch of reads. A worker holds some hundred bytes for each."""
 
 
 def align(
@@ -138,7 +138,7 @@ def _prepare(
 
 
 def _shown(chemistry: Chemistry, five_mers: bool) -> range:
-    """Other tools' 5-mers for RNA004 have the base that matters most in the middle."""
+    """The bases of a k-mer that are written. A 5-mer is centred on the base that matters most."""
     if not five_mers:
         return range(chemistry.k)
     if chemistry.molecule != "rna":

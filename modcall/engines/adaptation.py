@@ -47,7 +47,7 @@ from modcall.tables.table import Floats, rolling_kmers
 log = logging.getLogger(__name__)
 
 MOST_BASES = 200_000
-"""Of a draw. The error of the fit is then about a thousandth of the variance of a level."""
+"""The bases that are drawn. The fit's error is then about a thousandth of a level's variance."""
 LEAST_COVERED = 20_000
 """A run that covers fewer positions is not worth the time, and no signal of it is read."""
 
@@ -61,8 +61,8 @@ _BLOCK, _FOLDS = 1024, 4  # positions in a block; each fold has the blocks of so
 _UNCHANGED = 1e12
 _PENALTIES = (_UNCHANGED, 1e4, 1e3, 100, 10, 1)  # positions' worth of trust in the bundled weights
 _MOST_EXPLAINED = 0.15
-"""Of the variance that the refit leaves, by the free terms. In real runs they explain at most 0.11,
-or else at least 0.25 with an unnamed modification at every A, every G or every R9 CpG."""
+"""The free terms may explain this fraction of the variance that the refit leaves. In real runs they
+explain at most 0.11, but at least 0.25 with an unnamed modification at every A, G or R9 CpG."""
 _OUTLIER = 4.0  # SDs of a position's mean
 
 
@@ -71,16 +71,16 @@ class Adaptation:
     """What `adapt` found. Engines that are built inside `with adaptation.applied():` use it."""
 
     models: Mapping[tuple[Chemistry, int], SignalModel] = field(default_factory=dict)
-    """In place of the bundled models of these chemistries and sample rates."""
+    """The models that replace the bundled ones, by chemistry and sample rate."""
     positions: int = 0
     """How many positions they were fitted on."""
 
     def applied(self) -> AbstractContextManager[None]:
-        """It holds for this thread and for the processes that it forks; an engine keeps it."""
+        """Use the models in this thread and the processes that it forks. An engine keeps them."""
         return using_models(self.models)
 
     def describe(self) -> dict[str, Any]:
-        """For `run.json`."""
+        """The entry that `run.json` has under `settings.signal_model`."""
         return {"adapted": bool(self.models), "positions": self.positions}
 
 
@@ -129,7 +129,7 @@ def adapt_to_reads(chemistry: Chemistry, reads: Sequence[tuple[Read, Candidates]
 
 
 def _draw(reads: ReadSet, targets: Targets, seed: int, bases: int) -> list[tuple[Read, Candidates]]:
-    """Reads from anywhere in the run; none if it covers too few positions."""
+    """Draw reads from anywhere in the run, or none if it covers too few positions."""
     pool = pool_alignments(reads.alignments, targets.sites, seed)
     if _covered(pool) < LEAST_COVERED:
         return []

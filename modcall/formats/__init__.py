@@ -5,4 +5,4 @@ CALLS, BAM, RUN = "calls.tsv.gz", "calls.bam", "run.json"
 FRACTIONS, SITES = "sites.tsv.gz", "sites.bed"
 
 UNNAMED = "modified"
-"""Stands for the modification in files that do not say which it is."""
+"""The name given to the modification in a file that does not say which it is."""

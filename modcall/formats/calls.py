@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,6 @@ from modcall.formats import BAM, CALLS, RUN, UNNAMED, signalalign
 from modcall.formats.frames import SITE, SITE_COLUMNS, name, parse_strand
 from modcall.formats.labels import USUAL_CODES
 from modcall.formats.modbam import header_contigs, is_modbam, read_modbam
-from modcall.formats.nanopolish import split_groups
 from modcall.formats.sorting import SortedRows
 from modcall.reads.reference import Reference
 
@@ -76,6 +75,58 @@ def _modkit_best_calls(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
     return _modkit_extract(spread, path)
 
 
+class _Alphabet(NamedTuple):
+    spellings: list[str]
+    offset: int
+    mod: str
+
+
+# What `nanopolish call-methylation -q` offers. Every motif is its own reverse complement.
+_ALPHABETS = (
+    _Alphabet(["CG"], 0, "5mC"),
+    _Alphabet(["GC"], 1, "5mC"),
+    _Alphabet(["GATC"], 1, "6mA"),
+    _Alphabet(["CCAGG", "CCTGG"], 1, "5mC"),
+)
+
+
+def _nanopolish(groups: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Give each site of a group the group's probability, at the modified base on either strand.
+
+    nanopolish and f5c score groups of sites, and place both strands on the plus strand.
+    `position` and `end` are where the first and last motif start, and `sequence` is the reference
+    between them with equal flanks.
+    """
+    span = pl.col("end").cast(pl.Int64) - pl.col("position")
+    flank = (pl.col("sequence").str.len_bytes() - span - 1) // 2
+    groups = groups.with_columns(
+        span=span,
+        text=pl.col("sequence").str.slice(flank).str.to_uppercase(),
+        probability=1 / (1 + (-pl.col("log")).exp()),
+    )
+    begins = [
+        pl.any_horizontal(pl.col("text").str.starts_with(text) for text in alphabet.spellings)
+        for alphabet in _ALPHABETS
+    ]
+    require(groups, pl.any_horizontal(begins), path, "{sequence} holds no motif at the start given")
+    return pl.concat(map(_sites_of_groups, map(groups.filter, begins), _ALPHABETS))
+
+
+def _sites_of_groups(groups: pl.DataFrame, alphabet: _Alphabet) -> pl.DataFrame:
+    mirrored = len(alphabet.spellings[0]) - 1 - alphabet.offset
+    offset = pl.when("minus").then(mirrored).otherwise(alphabet.offset)
+    return (
+        groups.with_columns(step=pl.col("text").str.find_many(alphabet.spellings))
+        .drop("text", "sequence")
+        .explode("step", empty_as_null=False)
+        .filter(pl.col("step") <= pl.col("span"))
+        .with_columns(
+            position=(pl.col("position") + pl.col("step") + offset).cast(pl.UInt32),
+            mod=name(alphabet.mod),
+        )
+    )
+
+
 _MODKIT = "read_id chrom:contig ref_position:aligned_at ref_mod_strand:strand"
 # A dialect is recognised by its header. Columns are `theirs:ours`, or one name if those agree.
 _DIALECTS: dict[str, _Convert] = {
@@ -87,7 +138,7 @@ _DIALECTS: dict[str, _Convert] = {
     "read_name:read_id contig position forward_mapped:strand e:probability": _unnamed,
     "read_id chrm:contig pos:position strand mod_base:mod mod_log_prob:log": _megalodon,
     "read_name:read_id chromosome:contig start:position end strand sequence log_lik_ratio:log": (
-        split_groups
+        _nanopolish
     ),
     f"{_MODKIT} mod_code:mod mod_qual:probability": _modkit_extract,
     f"{_MODKIT} canonical_base:base call_code:mod call_prob:probability": _modkit_best_calls,

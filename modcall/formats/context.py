@@ -14,7 +14,7 @@ from modcall.formats.frames import SITE_COLUMNS
 from modcall.reads.reference import Reference
 
 ISOLATION = 10
-"""An isolated site has no other motif site within this many bases: nanopolish groups those."""
+"""An isolated site has no other within this many bases. nanopolish scores nearer ones together."""
 
 _STRETCH = 1 << 18
 _BASES_PER_CALL = 1 << 22
@@ -24,12 +24,15 @@ Indices = NDArray[np.int64]
 
 
 def on_motif(rows: pl.DataFrame, reference: Reference, motif: Motif) -> NDArray[np.bool_]:
+    """Which sites are the motif's modified base."""
     return _at_sites(
         rows, reference, len(motif.pattern), bool, lambda bases, at: motif.find(bases)[at]
     )
 
 
 def isolated(rows: pl.DataFrame, reference: Reference, motif: Motif) -> NDArray[np.bool_]:
+    """Which sites have no other site of the motif within `ISOLATION` bases."""
+
     def alone(bases: Codes, at: Indices) -> NDArray[np.bool_]:
         found = motif.find(bases)
         so_far = np.cumsum(found)
@@ -62,6 +65,7 @@ def flanks(rows: pl.DataFrame, reference: Reference, reach: int) -> Codes:
 def check_fraction_on_base(
     fitting: int, total: int, base: str, source: Path, reference: Reference
 ) -> None:
+    """Refuse a file if too few of its sites (`fitting` of `total`) lie on the expected base."""
     if fitting < _MIN_FRACTION_ON_BASE * total:
         raise ModcallError(
             f"only {fitting / total:.0%} of the sites of {source} are on {base} in "

@@ -33,10 +33,11 @@ INTERVAL: Columns = {"contig": (0, pl.Categorical), "start": (1, pl.UInt32), "en
 
 
 SLICE_ROWS = 1 << 18
-"""Rows worked on at a time, so that temporary arrays stay small."""
+"""The number of rows worked on at a time, so that temporary arrays stay small."""
 
 
 def name(text: str) -> pl.Expr:
+    """A constant for a categorical column."""
     return pl.lit(text, pl.Categorical)
 
 
@@ -71,7 +72,7 @@ def require_shared_contig(
 
 
 def warn_of_contigs(path: Path, counts: Mapping[str, int], unit: str, lacking: object) -> None:
-    """Count and name what is left out for its contig. The rarest, likely typos, come first."""
+    """Warn of rows on contigs that `lacking` does not have. The rarest contigs come first."""
     if counts:
         names = sorted(counts, key=lambda contig: (counts[contig], contig))
         more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""

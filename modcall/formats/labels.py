@@ -13,6 +13,7 @@ from modcall.formats import UNNAMED
 log = logging.getLogger(__name__)
 
 PLAIN = "canonical"
+"""The meaning of a label that says that a base is unmodified."""
 USUAL_CODES = {
     **{"Z": "m", "Y": "a"},
     **{known.chebi: known.letter for known in SAM_CODES if known.letter},
@@ -57,7 +58,7 @@ def interpret(
 ) -> dict[str, str | None]:
     """Map each label to a called modification, to `PLAIN`, or to None if it is neither.
 
-    `codes` has the code of each called modification whose name does not give it away.
+    `codes` has the code of each called modification that is not built in.
     """
     by_identity = {code: mod for mod, code in (codes or {}).items() if mod in called}
     by_identity |= {identity(mod): mod for mod in called}

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 MAGIC = b"PAR1"
 
 _OFFSETS = {(4, 5), (4, 1, 2), (4, 1, 3, 9), (4, 1, 3, 10), (4, 1, 3, 11)}
-"""By the numbers of the fields that lead to them: those of row groups, columns and pages."""
+"""The offsets of row groups, columns and pages, each as the field numbers that lead to it."""
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 
 
@@ -21,7 +21,7 @@ def split(file: bytes) -> tuple[bytes, bytes]:
 
 
 def join_footers(files: Iterable[tuple[int, bytes]]) -> bytes:
-    """What follows `MAGIC` and the row groups, given the size of each file's and its footer."""
+    """The end of the joined file, given the size of each file's row groups and its footer."""
     import pyarrow.parquet as pq
 
     joined, shift = None, 0
@@ -42,7 +42,7 @@ def join_footers(files: Iterable[tuple[int, bytes]]) -> bytes:
 
 
 def _copy(source: io.BytesIO, to: bytearray, kind: int, path: tuple[int, ...], shift: int) -> None:
-    """One value of a Thrift type."""
+    """Copy one value of a Thrift type, adding `shift` to every offset in it."""
     if kind in (_I16, _I32, _I64):
         value = _read_varint(source)  # Its lowest bit is the sign, and 0 stands for no offset.
         _write_varint(to, value + 2 * shift if value and path in _OFFSETS else value)

@@ -42,7 +42,7 @@ SETTINGS: dict[Molecule, RegressionSettings] = {
     "dna": RegressionSettings(1.0, ("log_p",)),
     "rna": RegressionSettings(0.5, ("size",)),
 }
-"""`benchmarks/de_novo.py` scores these, and the same choice made without each modification. A high
+"""`training/effects.py` scores these, and the same choice made without each modification. A high
 interpolation favours 5mC and the unnatural base B over 6mA and BrdU."""
 
 _LEAST_EXAMPLES = 5

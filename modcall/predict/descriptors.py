@@ -1,7 +1,7 @@
 """Numerical descriptors of nucleotides, and the similarities that follow from them.
 
 The similarities express any nucleotide as a blend of the four bases.
-`benchmarks/structure_kernel.py` fits their constants to those four and to ten unnatural bases. No
+`training/structure_kernel.py` fits their constants to those four and to ten unnatural bases. No
 natural modification is used in that fit, although 5mC, 6mA and m6A were looked at when the form of
 the kernel was chosen.
 """

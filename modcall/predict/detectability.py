@@ -1,6 +1,6 @@
 """Whether a modification can be detected, and how much data it takes to learn its shifts.
 
-`predict-model` prints this forecast. `benchmarks/de_novo.py` checks the first answer on
+`predict-model` prints this forecast. `training/effects.py` checks the first answer on
 modifications that were left out of the prediction, and `benchmarks/predictor.py` checks the second
 on simulated and real reads.
 """

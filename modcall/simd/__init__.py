@@ -292,10 +292,8 @@ def cumulative(builder: Any, values: Any) -> Any:
 @intrinsic(FLOATS, FLOATS)
 def running_maximum(builder: Any, values: Any) -> Any:
     for lanes in _EARLIER:
-        own = [lane if earlier == WIDTH else earlier for lane, earlier in enumerate(lanes)]
-        values = _each(
-            builder, "maxnum", values, builder.shuffle_vector(values, values, _INTS(own))
-        )
+        sources = _INTS([own if lane == WIDTH else lane for own, lane in enumerate(lanes)])
+        values = _each(builder, "maxnum", values, builder.shuffle_vector(values, values, sources))
     return values
 
 

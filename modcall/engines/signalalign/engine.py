@@ -15,7 +15,7 @@ from modcall.engines.base import from_posteriors
 from modcall.engines.results import SiteEvidence
 from modcall.engines.signalalign import inputs
 from modcall.errors import ModcallError, ReadSkipped, UsageError
-from modcall.formats.signalalign_rows import read_posteriors
+from modcall.formats.signalalign import read_posteriors
 from modcall.reads.read import Candidates, Read
 from modcall.tables.letters import distinct_letters
 from modcall.tables.table import KmerTable, parent_codes

@@ -15,7 +15,7 @@ from modcall.reads.ids import Ids, pack_ids
 from modcall.reads.read import Signal
 
 MAX_SAMPLES = 200_000_000
-"""In one read: eleven hours at 5 kHz."""
+"""The most samples in one read: eleven hours at 5 kHz."""
 
 DAMAGE = (
     OSError,
@@ -37,8 +37,8 @@ CHUNK = np.dtype(
         *(("offset", "f4"), ("scale", "f4"), ("sample_rate", "f4")),
     ]
 )
-"""Where a piece of a read lies in its file. `read` counts the file's reads, and is all that a
-reader fills if it finds them by id."""
+"""Where a piece of a read lies in its file. `read` is the read's number in the file. A reader
+that finds reads by their ids fills in nothing else."""
 Chunks = NDArray[np.void]
 
 

@@ -30,7 +30,7 @@ _ROW = np.dtype([("hash", "u8"), ("file", "i4"), ("number", "u4"), ("chunk", CHU
 _SORT_KEYS = ("hash", "file", "number")
 
 _Listing = dict[str, Any]
-"""Of some files, as JSON: one file of each run, the damaged files, and the id of some read."""
+"""What listing some files found, as JSON: a file of each run, the damaged files, and a read id."""
 
 
 class Location(NamedTuple):
@@ -65,7 +65,7 @@ class SignalIndex:
         self.example: str = listing["example"]
         """The id of some read."""
         self.count: int = listing["count"]
-        """Of distinct ids."""
+        """The number of distinct ids."""
         self._rows = RowFile(self._folder / "rows.npy")
         self._descriptor = os.open(self._rows.path, os.O_RDONLY)
 
@@ -100,7 +100,7 @@ class SignalIndex:
         return int(self._rows_at(location)["file"][0])
 
     def signal(self, read_id: str, location: Location) -> Signal:
-        """Raises one of `DAMAGE`."""
+        """Read one signal. A damaged file raises one of `DAMAGE`."""
         rows = self._rows_at(location)
         number = int(rows["file"][0])
         if self._abandoned[number]:
@@ -163,7 +163,7 @@ class SignalIndex:
         path.write_text(json.dumps(whole | {"example": example, "count": self._write_hashes(rows)}))
 
     def _batches(self) -> Iterator[range]:
-        """They start small, so that a few files are shared out too."""
+        """Ranges of files for the workers. They start small, so that a few files are shared too."""
         start = size = 0
         for stop, path in enumerate(self.files, 1):
             size += _size(path)
@@ -173,7 +173,7 @@ class SignalIndex:
                 start, size = stop, 0
 
     def _write_hashes(self, rows: RowFile) -> int:
-        """The one column that is searched. Return the number of distinct ids."""
+        """Write the searched column to a file of its own. Returns the number of distinct ids."""
         distinct, last = 0, None
         with (self._folder / "hashes").open("wb") as file:
             for block in rows.blocks():

@@ -3,7 +3,7 @@
 The evidence is the effect, at four positions of an R9.4 k-mer, of A, C, G, T and xenomorph's ten
 unnatural bases. No natural modification is used.
 
-    python benchmarks/structure_kernel.py "$MODCALL_DATA/tables/xna"
+    python training/structure_kernel.py DATA
 """
 
 import sys
@@ -43,7 +43,7 @@ def read_effects(folder: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def main() -> None:
-    descriptions, effects = read_effects(Path(sys.argv[1]))
+    descriptions, effects = read_effects(Path(sys.argv[1], "tables/xna"))
     count = len(effects)
     errors = np.diag(XNA_ERROR_PA**2 * (np.arange(count) >= 4))
     expected = np.append(np.log(0.4 / descriptions.std(axis=0)), -4)

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pysam
-from real_data import real_data
 
 import modcall
 from modcall.chemistry.bases import encode
@@ -23,7 +22,6 @@ from modcall.tables.measurements import is_modified, measured_shifts
 from modcall.tables.reading import read_measurements
 from modcall.tables.table import kmer_index
 
-DATA = real_data()
 DNA, RNA = get_chemistry("r9.4"), get_chemistry("rna002")
 
 LEARNED = (
@@ -60,21 +58,21 @@ class Measured:
     shifts: np.ndarray
 
 
-def all_measured(yeast: Path) -> list[Measured]:
+def all_measured(data: Path, yeast: Path) -> list[Measured]:
     bundled = [
         *bundled_measurements(DNA)[1:],
         *noisy_measurements(DNA),
         *noisy_measurements(RNA),
     ]
     paper = read_modified(
-        DATA / "tables/r9.4_GSE124309_atgc_xtgc.model", RNA, get_modification("m6A", "rna")
+        data / "tables/r9.4_GSE124309_atgc_xtgc.model", RNA, get_modification("m6A", "rna")
     )
     return [
         *(of_source(source, source.source) for source in bundled),
-        read_brdu(),
-        *(of_source(source, "xenomorph") for source in read_xna(DATA / "tables/xna", DNA)),
+        read_brdu(data),
+        *(of_source(source, "xenomorph") for source in read_xna(data / "tables/xna", DNA)),
         of_source(paper, "Ding et al."),
-        *(learn_rows(*sample) for sample in LEARNED),
+        *(learn_rows(data, *sample) for sample in LEARNED),
         *read_yeast(yeast),
     ]
 
@@ -84,17 +82,17 @@ def of_source(source, name):
     return Measured(name, source.chemistry, source.modifications[0], rows.kmers, rows.level)
 
 
-def read_brdu():
+def read_brdu(data):
     """In DNAscent's table, T stands for BrdU."""
-    rows = read_measurements(DATA / "tables/dnascent_r9.4_brdu.model", DNA, [])
+    rows = read_measurements(data / "tables/dnascent_r9.4_brdu.model", DNA, [])
     shifts = rows.level - canonical_table(DNA).canonical.level[kmer_index(rows.kmers, 4)]
     kmers = np.where(rows.kmers == 3, np.uint8(4), rows.kmers)
     return Measured("DNAscent", DNA, get_modification("BrdU", "dna"), kmers, shifts)
 
 
-def learn_rows(name, folder, sample, control, motif):
+def learn_rows(data, name, folder, sample, control, motif):
     """The well-known rows of the table that `learn` gets from a modified sample."""
-    folder = DATA / folder
+    folder = data / folder
     inputs = {"reads": folder / f"{sample}.pod5", "bam": folder / f"{sample}.bam"}
     with tempfile.TemporaryDirectory() as scratch:
         if control:

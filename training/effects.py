@@ -1,8 +1,9 @@
 """Predict each measured modification from the others, and fit the bundled effects.
 
-    python benchmarks/de_novo.py YEAST [--write]
+    python training/effects.py DATA YEAST [--write]
 
-YEAST is a checkout of adbailey4/yeast_rrna_modification_detection.
+DATA is the folder of real data, and YEAST a checkout of
+adbailey4/yeast_rrna_modification_detection.
 `--write` replaces `modcall/tables/data/effects.json`.
 """
 
@@ -193,11 +194,12 @@ def report_carried(measured, known):
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("data", type=Path)
     parser.add_argument("yeast", type=Path)
     parser.add_argument("--write", action="store_true")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    measured = all_measured(options.yeast)
+    measured = all_measured(options.data, options.yeast)
     groups = defaultdict(list)
     for rows in measured:
         groups[rows.chemistry, rows.modification.smiles].append(rows)
