@@ -27,7 +27,7 @@ from modcall.reads.read import Signal
 from modcall.reads.records import MAX_READ_BASES
 from modcall.reads.reference import MAX_CONTIG_LENGTH
 from modcall.reads.signals.base import MAX_SAMPLES
-from modcall.reads.signals.fast5 import Reader
+from modcall.reads.signals.fast5 import Fast5Reader
 from modcall.simulation.pore import sequence_molecule
 from modcall.tables.bundled import canonical_table
 
@@ -41,7 +41,7 @@ class Inputs:
     def __init__(self, folder):
         self.folder = folder
         self.template = min((EXAMPLE / "fast5").iterdir(), key=lambda path: path.stat().st_size)
-        self.read_id = Reader(self.template, folder).list_reads()[0][0][0].decode()
+        self.read_id = Fast5Reader(self.template, folder).list_reads()[0][0][0].decode()
         with pysam.AlignmentFile(EXAMPLE / "reads.bam") as bam:
             self.record = next(read for read in bam if read.query_name == self.read_id).to_dict()
 

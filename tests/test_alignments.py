@@ -14,7 +14,7 @@ from modcall.reads.basecalls import read_basecalls
 from modcall.reads.cigar import reference_positions
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
-from modcall.reads.signals.fast5 import Reader
+from modcall.reads.signals.fast5 import Fast5Reader
 
 
 def test_random_cigars_agree_with_pysam_on_both_strands(tmp_path):
@@ -193,7 +193,7 @@ def real_reads(mod, motif, **inputs):
 
 def test_basecalls_inside_fast5_are_mapped_with_the_newest_moves(data, tmp_path):
     path = data / "containers/slow5tools/single_fast5_v2.0.fast5"
-    (basecall,) = Reader(path, tmp_path).basecalls()
+    (basecall,) = Fast5Reader(path, tmp_path).basecalls()
     (tmp_path / "ref.fa").write_text(f">transcript\n{basecall.sequence}\n")
     (read,) = real_reads("m6A", "A", reads=[path], reference=tmp_path / "ref.fa")
     moves = basecall.tags.split("\t")[1].split(",")[2:]

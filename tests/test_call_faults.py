@@ -15,7 +15,7 @@ from synthetic import HashEngine, Sample
 from modcall import workers
 from modcall.calling.merge import merge
 from modcall.errors import ModcallError, ReadSkipped, UsageError
-from modcall.reads.signals.fast5 import Reader
+from modcall.reads.signals.fast5 import Fast5Reader
 
 
 @pytest.fixture
@@ -87,10 +87,12 @@ def test_a_worker_killed_once_costs_nothing(sample):
 
 
 def test_a_reader_that_hangs_does_not_hang_the_run(sample, monkeypatch):
-    read = Reader.signal
+    read = Fast5Reader.signal
     monkeypatch.setattr(workers, "STALL_SECONDS", 1)
     monkeypatch.setattr(
-        Reader, "signal", lambda *given: time.sleep(99) if given[1] == "read4" else read(*given)
+        Fast5Reader,
+        "signal",
+        lambda *given: time.sleep(99) if given[1] == "read4" else read(*given),
     )
     assert sample.call().skipped == {"killed or hung its worker": 1}
 

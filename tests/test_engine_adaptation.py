@@ -10,7 +10,7 @@ from modcall.chemistry.motifs import parse_motif
 from modcall.chemistry.pores import get_chemistry
 from modcall.engines.adaptation import adapt, adapt_to_reads
 from modcall.engines.native import Context, NativeEngine, signal_models
-from modcall.engines.positions import LEVEL, Positions, sites_of
+from modcall.engines.positions import LEVEL, PositionMeans, sites_of
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
 from modcall.tables.bundled import canonical_table
@@ -39,7 +39,7 @@ def test_adaptation_corrects_a_model_of_another_sample_rate_at_new_positions(dat
         ]
 
     def variance():
-        return Positions.measure(NativeEngine(canonical_table(chemistry)), pairs[1::2]).variance
+        return PositionMeans.measure(NativeEngine(canonical_table(chemistry)), pairs[1::2]).variance
 
     before = variance()[LEVEL]
     with adapt_to_reads(chemistry, pairs[::2]).applied():

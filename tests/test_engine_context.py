@@ -16,7 +16,7 @@ from modcall.engines.native import (
     network_inputs,
     signal_models,
 )
-from modcall.engines.positions import LEVEL, Positions
+from modcall.engines.positions import LEVEL, PositionMeans
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
 from modcall.tables.bundled import canonical_table
@@ -88,7 +88,7 @@ def test_context_narrows_the_residuals_of_a_new_run(data, name, stem, reference,
     table, reads = canonical_table(get_chemistry(name)), reads_of(data, stem, reference)
     model = NativeEngine(table).signal_model(reads[0][0])
     with_context, without = (
-        Positions.measure(NativeEngine(table, model._replace(context=network)), reads)
+        PositionMeans.measure(NativeEngine(table, model._replace(context=network)), reads)
         for network in (model.context, Network.without_effect())
     )
     assert with_context.variance[LEVEL] < most * without.variance[LEVEL]
@@ -110,7 +110,7 @@ def test_fit_context_learns_from_one_run_what_holds_in_another(data, tmp_path, m
     reads = reads_of(data, "rna002_ecoli_23s/ivt", "rna002_ecoli_23s/ref.fa")
     with np.load(tmp_path / "rna002_3012.npz") as layers:
         trained, untrained = (
-            Positions.measure(
+            PositionMeans.measure(
                 NativeEngine(table, signal_models(table.chemistry)[3012]._replace(context=network)),
                 reads,
             ).variance[LEVEL]

@@ -11,7 +11,7 @@ from modcall import simd
 from modcall.chemistry.pores import get_chemistry
 from modcall.engines.native import band, coarse, events, scaling, segments, signal_models
 from modcall.engines.native import states as rows
-from modcall.engines.native.scaling import Calibration
+from modcall.engines.native.scaling import ReadScale
 from modcall.simd import WIDTH, padded
 
 MODEL = signal_models(get_chemistry("r9.4"))[4000]
@@ -86,7 +86,7 @@ def test_event_scores_follow_their_formulas():
     raw, starts = steps(np.random.default_rng(1), 40)
     (trace, found, count), model = find_events(raw), MODEL.tracking
     scores = np.empty((4, padded(count)), np.float32)
-    coarse.score_events(found, count, Calibration(20.0, 5.0, 6.0), 12.0, model, scores)
+    coarse.score_events(found, count, ReadScale(20.0, 5.0, 6.0), 12.0, model, scores)
     pieces = [raw[a:b] - float(trace.centre) for a, b in pairwise(starts)]
     mean, own, size = (np.array([f(x) for x in pieces]) for f in (np.mean, np.var, len))
     mean, error = (mean - 20) / 5, ((1 - model.scatter) * 36 + model.scatter * own) / size / 25
@@ -202,7 +202,7 @@ def test_calibration_recovers_the_line_that_made_the_signal():
     found[events.EDGE, : kmers + 1] = 10 * np.arange(kmers + 1)
     found[events.SUM, 1 : kmers + 1] = np.rint(10 * (5.5 * current - 480)).cumsum()
     first = np.full(padded(kmers), band.UNALIGNED, np.int32)
-    first[:kmers], read = np.arange(kmers), Calibration(-450.0, 5.2, 1.0)
+    first[:kmers], read = np.arange(kmers), ReadScale(-450.0, 5.2, 1.0)
     for _ in range(4):
         starts, fit = np.zeros((2, len(first)), np.int32), np.zeros((4, len(first)), np.float32)
         read = scaling.calibrate(found, first, expected, kmers, read, 0.0, 1.0, 100.0, starts, fit)
@@ -235,7 +235,7 @@ def test_segments_describe_their_samples():
     raw, starts = steps(np.random.default_rng(2), 40, noise=0)
     trace, model = events.running_sums(raw), MODEL.segmentation
     plain = model._replace(inner_edge=np.float32(0), outer_edge=np.float32(0))
-    read = Calibration(-400.0, 5.0, 8.0, 15.0)
+    read = ReadScale(-400.0, 5.0, 8.0, 15.0)
     table, edges, bands = segments_of(trace, starts, 0, 40, read, plain)
     assert edges[events.EDGE, bands + WIDTH // 2].tolist() == starts.tolist()
     for first, extra in product(range(40), range(segments.LONGEST)):

@@ -82,7 +82,7 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
     expected[rows.STEPS] = random.normal(0, 20, 48)
     raw = 5 * random.uniform(85, 95, 12).repeat(5) + random.normal(0, 3, 60)
     trace, starts = events.running_sums(raw.astype(np.int16)), np.int32([5, 15, 30, 35, 55])
-    read = scaling.Calibration(-float(trace.centre), 5.0, 3.0, 12.0)
+    read = scaling.ReadScale(-float(trace.centre), 5.0, 3.0, 12.0)
     table, _, bands = segments_of(trace, starts, 0, kmers, read, MODEL.segmentation)
     assert np.diff(bands).max() > 1
 
@@ -107,7 +107,7 @@ def test_forward_backward_equals_a_sum_over_every_path_and_allele(seed):
             weight = np.linalg.multi_dot([ends, *matrices, ends])
             brute[state, column] += weight * odds[range(5), alleles].prod()
 
-    fit = forward_backward.Fit(np.zeros((first[-1], 4), np.float32), np.zeros(48, np.int32))
+    fit = forward_backward.TileFit(np.zeros((first[-1], 4), np.float32), np.zeros(48, np.int32))
     forward_backward.fit_tiles(
         *(
             trace,

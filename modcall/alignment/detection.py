@@ -53,7 +53,7 @@ class _Search(NamedTuple):
 
 def detect_events(raw: NDArray[np.int16], detector: Detector) -> Events:
     """Cut a whole signal into events, in time order."""
-    return _detect(np.require(raw, np.int16, "CW"), detector)
+    return _detect(np.require(raw, np.int16, ["C", "W"]), detector)
 
 
 @kernel

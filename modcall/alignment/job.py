@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.alignment.rows import Rows, event_rows, kmer_rows
+from modcall.alignment.rows import ExportRows, event_rows, kmer_rows
 from modcall.chemistry.bases import reverse_complement
 from modcall.engines.native import NativeEngine
 from modcall.files import compress
@@ -51,7 +51,7 @@ class AlignJob:
         else:
             rows = kmer_rows(alignment)
         if read.is_reverse:  # The file's rows go up the reference.
-            rows = Rows._make(column[::-1] for column in rows)
+            rows = ExportRows._make(column[::-1] for column in rows)
         events = _columns(read, rows, self.shown)
         skips = len(alignment.mean) - np.count_nonzero(np.diff(rows.kmer, prepend=-1))
         summary = (
@@ -79,7 +79,7 @@ class AlignJob:
         return {}, contents | {EVENTS: compress(piece) if self.is_gzip else piece}
 
 
-def _columns(read: Read, rows: Rows, shown: range) -> dict[str, NDArray[Any]]:
+def _columns(read: Read, rows: ExportRows, shown: range) -> dict[str, NDArray[Any]]:
     k, first = len(shown), rows.kmer + shown.start
     own = on_plus = rolling_kmers(read.bases, k)[first]
     if read.is_reverse:
@@ -100,7 +100,7 @@ def _columns(read: Read, rows: Rows, shown: range) -> dict[str, NDArray[Any]]:
     }
 
 
-def _samples(read: Read, rows: Rows) -> Floats:
+def _samples(read: Read, rows: ExportRows) -> Floats:
     """The currents of each row in time order, one row after the other."""
     raw, counts = read.signal.samples(rows.start, rows.end), rows.end - rows.start
     return (raw - rows.baseline.repeat(counts)) / rows.scale.repeat(counts)

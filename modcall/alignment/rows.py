@@ -31,7 +31,7 @@ _TO_LAND, _TO_REJECT = log(1 - SKIP_AGAIN), log(REJECT)
 _TO_RESUME = log((1 - REJECT) / 3)  # after a rejected event: by staying, stepping or skipping
 
 
-class Rows(NamedTuple):
+class ExportRows(NamedTuple):
     """Each array has an entry for each row, 5' to 3'."""
 
     kmer: Integers
@@ -49,11 +49,11 @@ class Rows(NamedTuple):
     """A raw sample x of the row is a current of `(x - baseline) / scale`."""
 
 
-def kmer_rows(alignment: SignalAlignment) -> Rows:
+def kmer_rows(alignment: SignalAlignment) -> ExportRows:
     """A row for each k-mer that has samples and no ambiguous base."""
     standardized = (alignment.mean - alignment.model_mean) / alignment.model_sd
     kept = np.flatnonzero(~np.isnan(standardized))
-    return Rows(
+    return ExportRows(
         kept,
         alignment.start[kept],
         alignment.end[kept],
@@ -67,7 +67,7 @@ def kmer_rows(alignment: SignalAlignment) -> Rows:
     )
 
 
-def event_rows(alignment: SignalAlignment, table: KmerTable, candidates: Candidates) -> Rows:
+def event_rows(alignment: SignalAlignment, table: KmerTable, candidates: Candidates) -> ExportRows:
     """A row for each event of the aligned signal. Raises `ReadSkipped`."""
     read, signal = alignment.read, alignment.read.signal
     events, guide = _aligned_events(alignment)
@@ -94,7 +94,7 @@ def event_rows(alignment: SignalAlignment, table: KmerTable, candidates: Candida
         *(np.full(len(kept), value) for value in (shift, scale)),
     )
     bounds = events.start[kept] + signal.start, events.end[kept] + signal.start
-    return Rows(kmer, *bounds, *(column.astype(np.float32) for column in currents))
+    return ExportRows(kmer, *bounds, *(column.astype(np.float32) for column in currents))
 
 
 def _aligned_events(alignment: SignalAlignment) -> tuple[Events, Integers]:

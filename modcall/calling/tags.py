@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from modcall.calling.plan import CERTAIN, SCORED, Plan, bases_of
 from modcall.formats.bam_pieces import load_records, records_piece, store_records
-from modcall.formats.modbam_tags import Group
+from modcall.formats.modbam_tags import TagGroup
 from modcall.formats.modbam_writing import add_calls
 from modcall.formats.rows import Numbers, format_rows
 from modcall.kernels import Indices
@@ -47,7 +47,7 @@ def finish_records(
 
 def _groups(
     plan: Plan, sites: NDArray[Any], bounds: Indices, probabilities: NDArray[Any]
-) -> Iterator[list[Group]]:
+) -> Iterator[list[TagGroup]]:
     """For each modification, the group of each read."""
     counts, order = np.diff(bounds), np.arange(len(sites))
     read = np.arange(len(counts)).repeat(counts)
@@ -64,7 +64,7 @@ def _groups(
         values = np.minimum(in_256ths, 255).astype(np.uint8)
         spans = zip(pairwise(starts.tolist()), _skips(ordinals, starts), strict=True)
         yield [
-            Group(mod.parent, "+", code, "?", skips, ordinals[start:end], values[start:end])
+            TagGroup(mod.parent, "+", code, "?", skips, ordinals[start:end], values[start:end])
             for (start, end), skips in spans
         ]
 

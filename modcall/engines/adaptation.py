@@ -35,7 +35,7 @@ from modcall.engines.native import (
     signal_models,
     using_models,
 )
-from modcall.engines.positions import LEVEL, Positions, sites_of
+from modcall.engines.positions import LEVEL, PositionMeans, sites_of
 from modcall.reads.pool import pool_alignments
 from modcall.reads.read import Candidates, Read
 from modcall.reads.readset import ReadSet
@@ -118,7 +118,7 @@ def adapt_to_reads(chemistry: Chemistry, reads: Sequence[tuple[Read, Candidates]
         ]
         if len(own) < _LEAST_READS:
             continue
-        positions = Positions.measure(NativeEngine(canonical_table(chemistry), model), own)
+        positions = PositionMeans.measure(NativeEngine(canonical_table(chemistry), model), own)
         if positions and len(positions.kmers) >= _LEAST_POSITIONS:
             with threadpool_limits(1):  # sums would otherwise depend on the number of threads
                 network = _refit(model, positions)
@@ -161,7 +161,7 @@ def _cut(read: Read, sites: np.ndarray, motifs: Sequence[Motif]) -> tuple[Read, 
     return read, Candidates(index, np.ones(len(index), bool))
 
 
-def _refit(model: SignalModel, positions: Positions) -> Network | None:
+def _refit(model: SignalModel, positions: PositionMeans) -> Network | None:
     """The network with new weights for the level.
 
     None if they predict other reads no better, or if the run looks modified throughout.
@@ -199,7 +199,7 @@ def _refit(model: SignalModel, positions: Positions) -> Network | None:
     return network._replace(last=last)
 
 
-def _weighted_rows(model: SignalModel, positions: Positions) -> Iterator[Floats]:
+def _weighted_rows(model: SignalModel, positions: PositionMeans) -> Iterator[Floats]:
     """Blocks of rows: the last layer's inputs, the free terms, and the unexplained level."""
     chemistry, bases, k = positions.chemistry, positions.bases, positions.chemistry.k
     predicted = Context(model.context, chemistry).predict(bases)[positions.kmers, LEVEL]

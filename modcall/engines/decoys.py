@@ -169,7 +169,7 @@ def _decoy(table: KmerTable, exchange: int) -> KmerTable:
             axis=(0, 2)
         )
         plain = parent_codes([mod])[all_kmers(5, window.width)]
-        factor = spreads[kmer_index(plain, 4)] / spreads[kmer_index(plain ^ exchange, 4)]
+        factor = spreads[kmer_index(plain, 4)] / spreads[kmer_index(plain ^ np.uint8(exchange), 4)]
         moved = recoded(window, 5, codes)
         shifts.append(
             replace(

@@ -25,7 +25,7 @@ from modcall.engines.native import (
     signal_models,
     store_signal_model,
 )
-from modcall.engines.positions import DWELL, LEVEL, NOISE, VARIANCE, Positions, sites_of
+from modcall.engines.positions import DWELL, LEVEL, NOISE, VARIANCE, PositionMeans, sites_of
 from modcall.errors import ModcallError, UsageError
 from modcall.files import check_output, open_text
 from modcall.reads.inputs import Inputs
@@ -163,8 +163,8 @@ def _load_run(entry: dict[str, Any], folder: Path, seed: int) -> Run:
     return Run(source, (chemistry, rate), [(read, sites_of(read, motifs)) for read, _ in drawn])
 
 
-def _measure(run: Run, model: SignalModel) -> Positions:
-    positions = Positions.measure(NativeEngine(canonical_table(run.model[0]), model), run.reads)
+def _measure(run: Run, model: SignalModel) -> PositionMeans:
+    positions = PositionMeans.measure(NativeEngine(canonical_table(run.model[0]), model), run.reads)
     if positions is None:
         raise ModcallError(
             f"no k-mer could be measured in {run.source}\n  check that its signal and alignments "
@@ -222,7 +222,7 @@ def _invented_examples(
     return Examples(inputs, targets, np.ones_like(targets), own)
 
 
-def _with_residuals(model: SignalModel, runs: Sequence[Positions]) -> SignalModel:
+def _with_residuals(model: SignalModel, runs: Sequence[PositionMeans]) -> SignalModel:
     """The model with the SDs and offsets of noise and dwell that these reads show.
 
     The shared fractions stay as they are: at the positions that a network was fitted on, they are

@@ -17,13 +17,13 @@ from modcall.reads.read import Candidates, Read
 from modcall.tables.table import Floats, rolling_kmers
 
 LEVEL, VARIANCE, NOISE, DWELL = range(4)
-"""The columns of `Positions.residuals`, and of the context model's prediction."""
+"""The columns of `PositionMeans.residuals`, and of the context model's prediction."""
 
 _LARGEST_Z = 4.0
 
 
 @dataclass(frozen=True)
-class Positions:
+class PositionMeans:
     """Arrays have a row for each position and strand at which an unmodified k-mer was measured."""
 
     chemistry: Chemistry

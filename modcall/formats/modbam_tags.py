@@ -19,7 +19,7 @@ _OLD_CODE = re.compile("[YZ]")
 _COMPLEMENT = dict(zip("ACGT", "TGCA", strict=True))
 
 
-class Group(NamedTuple):
+class TagGroup(NamedTuple):
     """One modification's calls on one read: an entry of `MM`, such as `C+m?,0,12,3`."""
 
     letter: str
@@ -46,13 +46,13 @@ class Group(NamedTuple):
         is_old_5hmc = (self.letter, self.code) == ("C", "Y")
         return "h" if is_old_5hmc else USUAL_CODES.get(self.code, self.code)
 
-    def spelled_out(self, bases: int) -> "Group":
+    def spelled_out(self, bases: int) -> "TagGroup":
         """The same calls in the mode `?`, for a read with this many bases of the group's kind."""
         if self.mode == "?":
             return self
         values = np.zeros(bases, np.uint8)
         values[self.ordinals] = self.values
-        return Group(*self[:3], "?", ",0" * bases, np.arange(bases), values)
+        return TagGroup(*self[:3], "?", ",0" * bases, np.arange(bases), values)
 
 
 def is_from_megalodon(header: "pysam.AlignmentHeader") -> bool:
@@ -67,7 +67,7 @@ def count_bases(record: "pysam.AlignedSegment", base: str) -> int:
     return sequence.count(_COMPLEMENT[base] if record.is_reverse else base)
 
 
-def read_groups(record: "pysam.AlignedSegment", from_megalodon: bool) -> list[Group]:
+def read_groups(record: "pysam.AlignedSegment", from_megalodon: bool) -> list[TagGroup]:
     """A group for each code in the tags. Raises `ReadSkipped` if they do not fit the read."""
     mm_tag, ml_tag = ("MM", "ML") if record.has_tag("MM") else ("Mm", "Ml")
     if not (record.has_tag(mm_tag) and record.query_length):
@@ -95,7 +95,9 @@ def read_groups(record: "pysam.AlignedSegment", from_megalodon: bool) -> list[Gr
             raise ReadSkipped("MM and ML do not fit the read")
         for number, code in enumerate(codes):
             own = values[number : size : len(codes)]
-            groups.append(Group(letter, strand, code, mode or default_mode, skips, ordinals, own))
+            groups.append(
+                TagGroup(letter, strand, code, mode or default_mode, skips, ordinals, own)
+            )
         values = values[size:]
     return groups
 
@@ -108,7 +110,7 @@ def _ordinals(skips: str, bases: int) -> NDArray[np.int64]:
     return ordinals
 
 
-def write_groups(record: "pysam.AlignedSegment", groups: Sequence[Group]) -> None:
+def write_groups(record: "pysam.AlignedSegment", groups: Sequence[TagGroup]) -> None:
     """Replace a record's tags, under their old names too."""
     for name in ("MM", "ML", "MN", "Mm", "Ml"):
         while record.has_tag(name):

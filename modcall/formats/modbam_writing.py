@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 import modcall
 from modcall.chemistry.modifications import Modification
 from modcall.errors import ReadSkipped
-from modcall.formats.modbam_tags import Group, count_bases, read_groups, write_groups
+from modcall.formats.modbam_tags import TagGroup, count_bases, read_groups, write_groups
 
 _LEGEND_ENTRY = re.compile(r"([ACGT])\+(\w+)\? is (.+?)(?=, [ACGT]\+\w+\? is |\t|$)")
 """A base, a code and a modification's name, as `output_header` records them."""
@@ -58,7 +58,7 @@ def _earlier_runs(header: pysam.AlignmentHeader) -> list[str]:
     return re.findall(r"^@PG.*\tPN:modcall.*", str(header), re.MULTILINE)
 
 
-def add_calls(record: pysam.AlignedSegment, new: Sequence[Group], from_megalodon: bool) -> None:
+def add_calls(record: pysam.AlignedSegment, new: Sequence[TagGroup], from_megalodon: bool) -> None:
     """Tag a record with new calls, whose groups on one base must all list the same bases.
 
     Calls that the record holds for the same modifications are replaced, and tags that do not fit
@@ -77,8 +77,8 @@ def add_calls(record: pysam.AlignedSegment, new: Sequence[Group], from_megalodon
 
 
 def _in_one_mode(
-    record: pysam.AlignedSegment, held: Sequence[Group], new: Sequence[Group]
-) -> list[Group]:
+    record: pysam.AlignedSegment, held: Sequence[TagGroup], new: Sequence[TagGroup]
+) -> list[TagGroup]:
     """modkit drops a record if one group lists a base that another implies to be unmodified.
 
     So the mode `.` stays only where all the groups on a base have it, and list the same bases.
@@ -95,8 +95,8 @@ def _in_one_mode(
 
 
 def _fit_beside(
-    record: pysam.AlignedSegment, held: Sequence[Group], new: Sequence[Group]
-) -> list[Group]:
+    record: pysam.AlignedSegment, held: Sequence[TagGroup], new: Sequence[TagGroup]
+) -> list[TagGroup]:
     """Scale the new calls at each base down to the probability that the held calls leave free."""
     fitted = list(new)
     for base in {group.base for group in new}:
@@ -116,7 +116,10 @@ def _fit_beside(
 
 
 def _taken(
-    record: pysam.AlignedSegment, base: str, groups: Sequence[Group], ordinals: NDArray[np.integer]
+    record: pysam.AlignedSegment,
+    base: str,
+    groups: Sequence[TagGroup],
+    ordinals: NDArray[np.integer],
 ) -> NDArray[np.int64]:
     """The sum of the groups' values at some of the read's bases of one kind."""
     taken = np.zeros(len(ordinals), np.int64)

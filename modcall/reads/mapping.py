@@ -82,10 +82,10 @@ def holds_basecalls(files: Sequence[Path]) -> bool:
 
 
 def _stored_basecalls(path: Path) -> Iterator[UnalignedRead]:
-    from modcall.reads.signals.fast5 import Reader
+    from modcall.reads.signals.fast5 import Fast5Reader
 
     try:
-        with closing(Reader(path, path.parent)) as file:
+        with closing(Fast5Reader(path, path.parent)) as file:
             yield from file.basecalls()
     except DAMAGE as error:
         log.warning("warning: cannot read the basecalls in %s: %s", path, error)

@@ -28,7 +28,7 @@ from modcall.engines.native.band import (
 from modcall.engines.native.events import EDGE, SQUARES, SUM, Trace, find_events
 from modcall.engines.native.model import Tracking
 from modcall.engines.native.scaling import (
-    Calibration,
+    ReadScale,
     calibrate,
     mean_levels,
     moments,
@@ -99,7 +99,7 @@ class Coarse(NamedTuple):
     """K-mer i covers samples `starts[i]` to `starts[i + 1]`, if it is aligned."""
     kmers: Singles
     """The rows `ALIGNED`, `RESIDUAL`, `PRECISION` and `DRIFT`."""
-    calibration: Calibration
+    calibration: ReadScale
     unearned: float
     """The score for each k-mer that comes only from tolerating modifications. Ranking omits it."""
 
@@ -185,7 +185,7 @@ class _Read:
         self._events = events[:, : padded(count + WIDTH)].copy()  # most of the room is not needed
         self._kmers = rows = np.empty((3, expected.shape[1]), np.float32)
         shifts, _ = describe_kmers(
-            expected, kmers, Calibration(0.0, 1.0, guide.noise), typical, 1.0, rows
+            expected, kmers, ReadScale(0.0, 1.0, guide.noise), typical, 1.0, rows
         )
         self._level_mean, self._level_sd = moments(rows[0, :kmers])
         # A repeat may have few levels; events are still scored against unrelated sequence.
@@ -256,7 +256,7 @@ class _Read:
     def _can_afford_whole(self, most_vectors: int) -> bool:
         return self._whole.vectors * self.problem.event_count <= most_vectors
 
-    def _scaled_by(self, start: int, end: int, is_usual: bool) -> Calibration:
+    def _scaled_by(self, start: int, end: int, is_usual: bool) -> ReadScale:
         """The calibration that gives these events the mean and SD of the k-mers' levels.
 
         If `is_usual`, it allows for how events usually differ from levels in this chemistry.
@@ -272,10 +272,10 @@ class _Read:
         if self.guide.leader and 1 / _PLAUSIBLE < scale / stated < _PLAUSIBLE:
             scale = math.sqrt(scale * stated)
         scale = self.guide.scale or scale
-        return Calibration(mean - scale * level_mean, scale, self.guide.noise)
+        return ReadScale(mean - scale * level_mean, scale, self.guide.noise)
 
     def _refine(
-        self, problem: Problem, read: Calibration, passes: int, is_scaled: bool = False
+        self, problem: Problem, read: ReadScale, passes: int, is_scaled: bool = False
     ) -> Coarse:
         """Align and calibrate in turn, until the calibration hardly changes.
 
@@ -291,7 +291,7 @@ class _Read:
 @kernel
 def _refine(
     problem: Problem,
-    read: Calibration,
+    read: ReadScale,
     passes: int,
     is_scaled: bool,
     events: Indices,
@@ -345,7 +345,7 @@ def _refine(
 def score_events(
     events: Indices,
     count: int,
-    read: Calibration,
+    read: ReadScale,
     level_sd: float,
     model: Tracking,
     scores: Singles,
@@ -377,7 +377,7 @@ def score_events(
 def describe_kmers(
     expected: Singles,
     kmers: int,
-    read: Calibration,
+    read: ReadScale,
     typical: float,
     tolerance: float,
     rows: Singles,

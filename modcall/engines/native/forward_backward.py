@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from modcall.engines.native import segments as fields
 from modcall.engines.native.events import Trace
 from modcall.engines.native.model import Emission, Segmentation
-from modcall.engines.native.scaling import Calibration
+from modcall.engines.native.scaling import ReadScale
 from modcall.engines.native.segments import (
     END,
     LEFT,
@@ -158,7 +158,7 @@ def _lay_tiles(
     return count, longest, samples, states
 
 
-class Fit(NamedTuple):
+class TileFit(NamedTuple):
     states: Singles
     """A row for each state; zero outside the tiles."""
     starts: Indices
@@ -173,10 +173,10 @@ def fit_tiles(
     tiles: Tiles,
     states: States,
     expected: Singles,
-    read: Calibration,
+    read: ReadScale,
     segmentation: Segmentation,
     model: Emission,
-    fit: Fit,
+    fit: TileFit,
 ) -> None:
     """Run forward-backward over each tile, and fill in `fit`.
 
@@ -272,13 +272,13 @@ def _fit_tiles(
     tiles: Indices,
     states: States,
     expected: Singles,
-    read: Calibration,
+    read: ReadScale,
     segmentation: Segmentation,
     model: Emission,
     segments: Segments,
     rows: Singles,
     cache: Singles,
-    fit: Fit,
+    fit: TileFit,
 ) -> None:
     """The forward and backward recursions.
 

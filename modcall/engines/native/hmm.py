@@ -20,11 +20,11 @@ from modcall.engines.native.coarse import Coarse, Guide, align_coarsely
 from modcall.engines.native.context import Context
 from modcall.engines.native.effects import add_effects, flatten_effects, span_of_effects
 from modcall.engines.native.events import Trace, plain, running_sums, sample_noise
-from modcall.engines.native.forward_backward import Fit, fit_tiles, list_tiles
+from modcall.engines.native.forward_backward import TileFit, fit_tiles, list_tiles
 from modcall.engines.native.model import Drift, Emission, Segmentation, SignalModel, Variants
-from modcall.engines.native.ratios import Basecall, compare_basecalls, to_evidence
+from modcall.engines.native.ratios import CalledBases, compare_basecalls, to_evidence
 from modcall.engines.native.residuals import state_statistics
-from modcall.engines.native.scaling import ALIGNED, DRIFT, Calibration, adjust
+from modcall.engines.native.scaling import ALIGNED, DRIFT, ReadScale, adjust
 from modcall.engines.native.sites import REACH, Scores, score_sites
 from modcall.engines.native.states import Lookup, States, build_states, decode_keys, flatten
 from modcall.engines.results import KmerStatistics, SignalAlignment, SiteEvidence
@@ -41,7 +41,7 @@ class CoarseAlignment:
     """A read after the coarse pass, for an engine to score. Its fields are private to engines."""
 
     read: Read
-    basecall: Basecall
+    basecall: CalledBases
     sites: Integers
     wanted: NDArray[np.bool_]
     level_offsets: Singles | None
@@ -135,7 +135,7 @@ class Hmm:
         if len(read.signal.raw) < 2 * len(read.bases):
             raise ReadSkipped("signal too short for its basecall")
         order = self._order
-        basecall = Basecall(
+        basecall = CalledBases(
             plain(read.bases[order], np.uint8),
             plain(read.basecall[order], np.uint8),
             np.array(read.basecall_index[order], np.int32),
@@ -160,7 +160,9 @@ class Hmm:
         trace = running_sums(plain(aligned.read.signal.raw, np.int16))
         return _Problem(aligned, trace, expected, states, odds)
 
-    def _guide(self, read: Read, raw: NDArray[np.int16], basecall: Basecall, scale: float) -> Guide:
+    def _guide(
+        self, read: Read, raw: NDArray[np.int16], basecall: CalledBases, scale: float
+    ) -> Guide:
         chemistry, signal, called = self.table.chemistry, read.signal, len(basecall.bases)
         slowest = 1.3 * signal.sample_rate / chemistry.bases_per_second
         dwell = min(len(raw) / called, slowest)
@@ -200,7 +202,7 @@ class Hmm:
 
     def _fit(
         self, problem: _Problem, everywhere: bool = False, is_scored: bool = True
-    ) -> tuple[Fit, Scores]:
+    ) -> tuple[TileFit, Scores]:
         aligned, trace, expected, states, _ = problem
         coarse, model = aligned.coarse, self.model
         sites = aligned.sites if is_scored else aligned.sites[:0]
@@ -210,7 +212,7 @@ class Hmm:
             self._letters, self._typical_variance, model.segmentation, model.emission, model.drift,
         )  # fmt: skip
 
-    def _weigh(self, problem: _Problem, fit: Fit, scores: Scores) -> SiteEvidence:
+    def _weigh(self, problem: _Problem, fit: TileFit, scores: Scores) -> SiteEvidence:
         aligned, trace, expected, states, _ = problem
         coarse, sites, basecall = aligned.coarse, aligned.sites, aligned.basecall
         model, lookup = self.model, self._lookup
@@ -225,7 +227,7 @@ class Hmm:
         )  # fmt: skip
         return SiteEvidence(llr[self._order], variant[self._order], basecall_llr[self._order])
 
-    def _measure(self, problem: _Problem, fit: Fit) -> Singles:
+    def _measure(self, problem: _Problem, fit: TileFit) -> Singles:
         coarse, model, chemistry = problem.aligned.coarse, self.model, self.table.chemistry
         offsets = model.residuals.noise_offset, model.residuals.dwell_offset
         levels = float(chemistry.level_mean), float(chemistry.level_sd)
@@ -240,7 +242,7 @@ class Hmm:
         sds[1], sds[2] = self.model.residuals.noise_sd, self.model.residuals.dwell_sd
         return sds
 
-    def _export(self, problem: _Problem, fit: Fit) -> SignalAlignment:
+    def _export(self, problem: _Problem, fit: TileFit) -> SignalAlignment:
         read, coarse = problem.aligned.read, problem.aligned.coarse
         np.maximum.accumulate(fit.starts, out=fit.starts)
         kmers, order, calibration = len(problem.states.first) - 1, self._order, coarse.calibration
@@ -273,7 +275,7 @@ def _fine_pass(
     trace: Trace,
     starts: Indices,
     coarse: Singles,
-    read: Calibration,
+    read: ReadScale,
     expected: Singles,
     states: States,
     sites: Integers,
@@ -287,7 +289,7 @@ def _fine_pass(
     segmentation: Segmentation,
     emission: Emission,
     drift: Drift,
-) -> tuple[Fit, Scores]:
+) -> tuple[TileFit, Scores]:
     """Run forward-backward around the wanted sites, or `everywhere`, and score their alleles."""
     adjust(expected, coarse, read)
     first, centres, is_tiled = states.first, sites, wanted
@@ -297,7 +299,7 @@ def _fine_pass(
     k = len(states.radix) - len(first) + 2
     tiles = list_tiles(centres, is_tiled, coarse[ALIGNED], starts, first, k, margins, reach)
     fine_starts = starts[: len(starts) * (everywhere or needs_starts)].copy()
-    fit = Fit(np.zeros((len(states.values), 4), np.float32), fine_starts)
+    fit = TileFit(np.zeros((len(states.values), 4), np.float32), fine_starts)
     fit_tiles(trace, starts, tiles, states, expected, read, segmentation, emission, fit)
     unit = read.variance_scale * typical_variance
     return fit, score_sites(
@@ -307,11 +309,11 @@ def _fine_pass(
 
 @kernel
 def _evidence(
-    basecall: Basecall,
+    basecall: CalledBases,
     trace: Trace,
     starts: Indices,
     coarse: Singles,
-    read: Calibration,
+    read: ReadScale,
     expected: Singles,
     lookup: Lookup,
     states: States,
@@ -334,7 +336,7 @@ def _evidence(
 
 
 @lean_kernel
-def _count_from_end(sites: Integers, basecall: Basecall) -> None:
+def _count_from_end(sites: Integers, basecall: CalledBases) -> None:
     """Renumber the sites and the basecall's positions from the 3' end, in place."""
     for n in range(len(sites)):
         sites[n] = len(basecall.reference) - 1 - sites[n]

@@ -1,7 +1,7 @@
 """How a chemistry's signal behaves, beyond what a k-mer table says.
 
 Each model is two files in `data/`: its constants with a record of what it was fitted on, and the
-weights of its context model. `modcall fit-context` fits the weights and `Residuals`, and
+weights of its context model. `modcall fit-context` fits the weights and `ResidualSizes`, and
 `training/signal_constants.py` the other constants.
 """
 
@@ -152,7 +152,7 @@ class Variants(NamedTuple):
     """What one more k-mer adds to the log weight of a path, whatever the signal."""
 
 
-class Residuals(NamedTuple):
+class ResidualSizes(NamedTuple):
     """The sizes of an unmodified k-mer's residuals. Noise and dwell are natural logs."""
 
     noise_sd: float
@@ -177,7 +177,7 @@ class SignalModel(NamedTuple):
     emission: Emission
     drift: Drift
     variants: Variants
-    residuals: Residuals
+    residuals: ResidualSizes
     context: Network
     fitted_on: tuple[str, ...]
     """The reads that the context model was fitted on, with their sources."""
@@ -186,7 +186,7 @@ class SignalModel(NamedTuple):
 PARTS = dict(
     zip(
         SignalModel._fields,
-        (Tracking, Segmentation, Emission, Drift, Variants, Residuals),
+        (Tracking, Segmentation, Emission, Drift, Variants, ResidualSizes),
         strict=False,
     )
 )

@@ -21,7 +21,7 @@ from modcall.engines.native.forward_backward import (
     segments_ending_in,
 )
 from modcall.engines.native.model import Drift, Emission, Segmentation, Variants
-from modcall.engines.native.scaling import ALIGNED, Calibration
+from modcall.engines.native.scaling import ALIGNED, ReadScale
 from modcall.engines.native.segments import (
     END,
     LEFT,
@@ -60,7 +60,7 @@ A deletion needs more, because the pore itself sometimes skips a base.
 """
 
 
-class Basecall(NamedTuple):
+class CalledBases(NamedTuple):
     """A read's reference and its called bases, in pore order."""
 
     reference: Codes
@@ -82,7 +82,7 @@ class Alternatives(NamedTuple):
 
 @helper
 def compare_basecalls(
-    basecall: Basecall,
+    basecall: CalledBases,
     trace: Trace,
     starts: Indices,
     coarse: Singles,
@@ -92,7 +92,7 @@ def compare_basecalls(
     fits: Singles,
     sites: Integers,
     scores: Scores,
-    read: Calibration,
+    read: ReadScale,
     segmentation: Segmentation,
     emission: Emission,
     model: Variants,
@@ -117,14 +117,14 @@ def compare_basecalls(
 
 
 @inlined
-def _matches(basecall: Basecall, base: int) -> bool:
+def _matches(basecall: CalledBases, base: int) -> bool:
     called = basecall.position[np.uint64(base)]
     return called >= 0 and basecall.bases[np.uint64(called)] == basecall.reference[np.uint64(base)]
 
 
 @lean_kernel
 def _choose(
-    basecall: Basecall,
+    basecall: CalledBases,
     starts: Indices,
     coarse: Singles,
     sites: Integers,
@@ -187,7 +187,7 @@ def _choose(
 
 @lean_kernel
 def _compare(
-    basecall: Basecall,
+    basecall: CalledBases,
     trace: Trace,
     starts: Indices,
     tiles: Indices,
@@ -197,7 +197,7 @@ def _compare(
     fits: Singles,
     sites: Integers,
     scores: Scores,
-    read: Calibration,
+    read: ReadScale,
     segmentation: Segmentation,
     emission: Emission,
     model: Variants,
@@ -287,7 +287,7 @@ def _compare(
 
 @helper
 def to_evidence(
-    basecall: Basecall,
+    basecall: CalledBases,
     sites: Integers,
     radix: Indices,
     alleles: Integers,
@@ -309,7 +309,7 @@ def to_evidence(
 
 @lean_kernel
 def _combine(
-    basecall: Basecall,
+    basecall: CalledBases,
     sites: Integers,
     radix: Indices,
     alleles: Integers,

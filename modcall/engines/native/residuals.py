@@ -10,7 +10,7 @@ from modcall.engines.native import scaling
 from modcall.engines.native.events import Trace
 from modcall.engines.native.forward_backward import POSTERIOR, PRECISION, WEIGHTED_RESIDUAL
 from modcall.engines.native.model import Segmentation
-from modcall.engines.native.scaling import ROBUSTNESS, Calibration
+from modcall.engines.native.scaling import ROBUSTNESS, ReadScale
 from modcall.engines.native.states import DWELL, LEVEL, NOISE, SHIFT_VARIANCE, VARIANCE, States
 from modcall.kernels import Indices, Integers, Singles, helper, kernel, lean_kernel
 from modcall.simd import (
@@ -46,7 +46,7 @@ def measure(
     starts: Indices,
     aligned: Singles,
     expected: Singles,
-    read: Calibration,
+    read: ReadScale,
     model: Segmentation,
     usual: tuple[float, float],
 ) -> tuple[Singles, tuple[float, float]]:
@@ -65,7 +65,7 @@ def measure_read(
     starts: Indices,
     aligned: Singles,
     expected: Singles,
-    read: Calibration,
+    read: ReadScale,
     model: Segmentation,
     offsets: tuple[float, float],
     levels: tuple[float, float],
@@ -90,7 +90,7 @@ def _measure(
     starts: Indices,
     aligned: Singles,
     expected: Singles,
-    read: Calibration,
+    read: ReadScale,
     model: Segmentation,
     noise: float,
     dwell: float,

@@ -30,11 +30,11 @@ _ANCHORING = 1.0  # the unmodified k-mers set the scale, or learning could trade
 _LEEWAY = 1.08  # the factor by which a scale may move from that of an earlier alignment
 _LEAST_UNDECIDED = 0.2
 _USUAL_ERROR = 0.7  # the mean of |z| at a variance scale of 1
-_CONTEXT_TRUST = 10.0  # the precision of the prior that `Calibration.context` is 1
-_MODIFIED_TRUST = 6.0  # the precision of the prior that `Calibration.modified` is 1
+_CONTEXT_TRUST = 10.0  # the precision of the prior that `ReadScale.context` is 1
+_MODIFIED_TRUST = 6.0  # the precision of the prior that `ReadScale.modified` is 1
 
 
-class Calibration(NamedTuple):
+class ReadScale(NamedTuple):
     """Current on the table's scale is `(raw - centre - shift) / scale`."""
 
     shift: float
@@ -140,13 +140,13 @@ def calibrate(
     first_events: Indices,
     expected: Singles,
     kmers: int,
-    guess: Calibration,
+    guess: ReadScale,
     known_scale: float,
     overshoot: float,
     drift_reach: float,
     starts: Indices,
     coarse: Singles,
-) -> Calibration:
+) -> ReadScale:
     """Fit a read to the k-mers that its events were aligned to.
 
     Fills `coarse`, and the first row of `starts` with each k-mer's first sample. `known_scale` is 0
@@ -212,11 +212,11 @@ def calibrate(
         errors, trusts = errors + trust * minimum(absolute(gap) * sqrt(plain), 3), trusts + trust
     variance_scale = min(max((total(errors) / total(trusts) / _USUAL_ERROR) ** 2, 0.1), 30.0)
     dwell = max(1.15 * (total(roots) / max(total(aligned), 1.0)) ** 2, 1.0)  # stalls barely move it
-    return Calibration(shift, scale, noise, dwell, variance_scale, context, modified)
+    return ReadScale(shift, scale, noise, dwell, variance_scale, context, modified)
 
 
 @lean_kernel
-def adjust(expected: Singles, coarse: Singles, read: Calibration) -> None:
+def adjust(expected: Singles, coarse: Singles, read: ReadScale) -> None:
     """Give the levels this read's drift and context, and the variances its scale."""
     row = expected.shape[1]
     for i in range(0, row, WIDTH):

@@ -10,7 +10,7 @@ import numpy as np
 
 from modcall.engines.native.events import EDGE, SQUARES, SUM, Trace, find_edges
 from modcall.engines.native.model import Segmentation
-from modcall.engines.native.scaling import Calibration
+from modcall.engines.native.scaling import ReadScale
 from modcall.kernels import Indices, Singles, helper, inlined, lean_kernel
 from modcall.simd import (
     LANES,
@@ -128,7 +128,7 @@ def list_segments(
     starts: Indices,
     left: int,
     right: int,
-    read: Calibration,
+    read: ReadScale,
     model: Segmentation,
     has_noise: bool,
     segments: Segments,

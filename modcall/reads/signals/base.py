@@ -57,7 +57,9 @@ class SignalFile(Protocol):
 
 
 def reader_for(path: Path) -> type[SignalFile]:
-    return import_module(f"modcall.reads.signals.{_READERS[path.suffix.lower()]}").Reader
+    """The class that reads this file. Its library is imported only now."""
+    kind = _READERS[path.suffix.lower()]
+    return getattr(import_module(f"modcall.reads.signals.{kind}"), f"{kind.capitalize()}Reader")
 
 
 def find_signal_files(paths: Iterable[Path]) -> list[Path]:

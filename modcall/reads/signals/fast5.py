@@ -22,7 +22,7 @@ _ACCESS = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
 _ACCESS.set_file_locking(False, ignore_when_disabled=True)
 
 
-class Reader:
+class Fast5Reader:
     def __init__(self, path: Path, scratch: Path) -> None:
         self._file = h5py.h5f.open(bytes(path), h5py.h5f.ACC_RDONLY, _ACCESS)
         self._is_single = self._file.links.exists(b"UniqueGlobalKey")

@@ -28,7 +28,7 @@ from modcall.reads.signals.base import CHUNK, Chunks, check_length
 _UNCOMPRESSED = -1
 
 
-class Reader:
+class Pod5Reader:
     def __init__(self, path: Path, scratch: Path) -> None:
         self._path = path
         self._file = path.open("rb", buffering=0)

@@ -14,7 +14,7 @@ from modcall.reads.read import Signal
 from modcall.reads.signals.base import Chunks, calibrated, check_length, listed_by_id
 
 
-class Reader:
+class Slow5Reader:
     def __init__(self, path: Path, scratch: Path) -> None:
         with path.open("rb") as file:  # The library crashes on anything else.
             start = file.read(24)
