@@ -9,7 +9,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from logging import getLogger
 from multiprocessing.connection import Connection, wait
@@ -123,6 +123,12 @@ class Workers(Generic[Item, Result]):
         if self._scratch:
             self._scratch.cleanup()
 
+    def start(self, batch: Sequence[Item]) -> None:
+        """Begin a batch now. Its result comes first in the next `map`."""
+        self._unfinished.append(job := _Job(batch))
+        self._waiting.append(job)
+        self._dispatch()
+
     def map(self, batches: Iterable[Sequence[Item]]) -> Iterator[Result | Fatal[Item]]:
         return (result for result, _ in self.map_batches(batches))
 
@@ -224,11 +230,7 @@ def map_each(
         progress(title, len(items)) as advance,
     ):
         for result in workers.map([number] for number in range(len(items))):
-            if isinstance(result, Fatal):
-                raise ModcallError(
-                    "a worker died twice, most likely for want of memory; lower --threads"
-                )
-            results.append(result)
+            results.append(_survived(result))
             advance(1)
     return results
 
@@ -238,6 +240,29 @@ def map_all(
 ) -> list[Result]:
     """As `map_each`, but no worker is started for a single item."""
     return map_each(work, items, processes, title) if len(items) > 1 else [*map(work, items)]
+
+
+@contextmanager
+def map_meanwhile(
+    work: Callable[[int], Result], count: int, processes: int, title: str
+) -> Iterator[Callable[[], list[Result]]]:
+    """Gives a function that returns `work` of each number below `count`.
+
+    A single item would leave all cores but one idle, so it is done while the block runs.
+    """
+    if count > 1 or processes == 1:
+        results = map_all(work, range(count), processes, title)
+        yield lambda: results
+        return
+    with Workers[int, Result](lambda numbers: work(numbers[0]), 1) as workers:
+        workers.start([0])
+        yield lambda: [*map(_survived, workers.map(()))]
+
+
+def _survived(result: Result | Fatal[Any]) -> Result:
+    if isinstance(result, Fatal):
+        raise ModcallError("a worker died twice, most likely for want of memory; lower --threads")
+    return result
 
 
 def _serve(work: Callable[[Any], Any], pipe: Connection, scratch: str | None) -> None:

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import re
 import resource
 import shutil
 import signal
@@ -21,6 +22,7 @@ from synthetic import Results, Sample
 
 from modcall import cli as command_line
 from modcall import workers
+from modcall.calling import finishing
 from modcall.chemistry.pores import get_chemistry
 from modcall.errors import ModcallError, UsageError
 from modcall.learning import automatic
@@ -225,6 +227,33 @@ def test_a_disk_that_fills_at_any_size_gives_the_same_bytes_in_the_end(run, comm
     assert statuses == [1] * 4 and not Path("out").exists()
     run(*command.split(), "-o", "out")
     assert contents("out") == contents("whole") and not list(Path().glob(".modcall*"))
+
+
+def test_a_run_that_plainly_lacks_the_disk_is_refused_at_the_start(cli, example, monkeypatch):
+    command = "call", "--reads", example / "fast5", "--motif", "CG", "-o", "out"
+    usage = shutil.disk_usage(".")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
+        patch.setattr(runner, "outcome_of", None)  # No read may be called.
+        refused = cli(*command)
+    assert refused.status == 1 and not list(Path().iterdir())
+    estimate = float(re.search(r"needs about ([\d.]+) MB of disk beside out", refused.err)[1])
+    assert cli(*command).status == 0
+    assert 0.5 < 1e6 * estimate / sum(map(len, contents("out"))) < 2
+
+
+def test_a_run_goes_on_after_its_evidence_was_discarded(run):
+    """It is killed once `calls.bam` is whole, and the other results are still in pieces."""
+
+    def prepare(parent):
+        finishing.index_bam = lambda *_: (os.kill(parent, signal.SIGKILL), time.sleep(30))
+
+    command = ["call", "--motif", "CG", "-o", "out"]
+    assert forked([*command, "--reads", "in/fast5", "-t", "1"], prepare) == -signal.SIGKILL
+    left = [path.name for path in Path(".modcall-partial-out").rglob("* *") if path.is_file()]
+    assert left and not [name for name in left if re.search("evidence|records|weighed", name)]
+    assert not any(run(*command).values())
+    assert Results(Path("out")).content == Results(Path("warm")).content
 
 
 def test_a_table_that_lost_its_folds_starts_afresh(run, cli):

@@ -67,24 +67,22 @@ def finish(
     cells = findings.gather_cells(plan, models, [*by_site, *by_read])
     stage.result(folder.GROUPS).write_bytes(fractions := findings.format_fractions(plan, cells))
     files = [
-        (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS, b""),
-        (folder.BAM, header_piece(plan.header), by_read, reads.RECORDS, END_OF_FILE),
-        (folder.READS, _header(Outcome._fields), shards, OUTCOMES, b""),
-        (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.ROWS, b""),
-        (folder.SITES, b"", counted, pileup.PILEUP, b""),
-        (folder.SEPARATIONS, b"", by_site, _SEPARATIONS, b""),
-        *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE, b"")] * plan.is_part,
-        *[(folder.CONTROL, compress(b""), kept_control, CONTROL, b"")]
+        (folder.CALLS, _header(reads.CALL_COLUMNS), by_read, reads.CALLS),
+        (folder.READS, _header(Outcome._fields), shards, OUTCOMES),
+        (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.ROWS),
+        (folder.SITES, b"", counted, pileup.PILEUP),
+        (folder.SEPARATIONS, b"", by_site, _SEPARATIONS),
+        *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE)] * plan.is_part,
+        *[(folder.CONTROL, compress(b""), kept_control, CONTROL)]
         * (plan.is_part and control is not None),
     ]
     joins = [
-        partial(join, parts, array, stage.result(name), head, tail)
-        for name, head, parts, array, tail in files
+        partial(join, parts, array, stage.result(name), head) for name, head, parts, array in files
     ]
     segments = stage.result(folder.SEGMENTS)
     joins.append(partial(join_sorted, by_read, reads.SEGMENTS, reads.SEGMENT_KEYS, segments))
-    map_each(operator.call, joins, processes, "Joining")
-    index_bam(stage, plan.header, processes)
+    bam = partial(_join_bam, by_read, plan.header, stage, processes)
+    map_each(operator.call, [bam, *joins], processes, "Joining")
 
     total, called = _add(sample, "sites", 0), sum(_add(sample, "scored", [0] * 4))
     statuses = _add(by_site, "statuses", [[0] * 4] * len(plan.modifications))
@@ -210,6 +208,13 @@ def _header(columns: Sequence[str]) -> bytes:
 
 def _add(shards: Sequence[Shard], key: str, zero: Any) -> Any:
     return np.sum([zero, *(shard.summary[key] for shard in shards)], axis=0).tolist()
+
+
+def _join_bam(
+    by_read: Sequence[Shard], header: pysam.AlignmentHeader, stage: Stage, threads: int
+) -> None:
+    join(by_read, reads.RECORDS, stage.result(folder.BAM), header_piece(header), END_OF_FILE)
+    index_bam(stage, header, threads)
 
 
 def index_bam(stage: Stage, header: pysam.AlignmentHeader, threads: int) -> None:

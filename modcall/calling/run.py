@@ -22,7 +22,8 @@ from modcall.engines.base import Engine
 from modcall.engines.native import NativeEngine
 from modcall.errors import UsageError
 from modcall.formats.modbam_writing import output_header
-from modcall.pipeline.experiment import Sources, map_members, mixed_samples
+from modcall.pipeline.disk import DiskRates, estimate_disk, require_disk
+from modcall.pipeline.experiment import Sources, mixed_samples
 from modcall.pipeline.record import describe_inputs
 from modcall.pipeline.runner import BATCH_BASES, account
 from modcall.pipeline.stage import staged_folder
@@ -30,8 +31,12 @@ from modcall.pipeline.summary import Summary
 from modcall.predict.choice import Model, model_files, starting_table
 from modcall.reads.inputs import PathName, optional_path, several
 from modcall.tables.table import KmerTable
+from modcall.workers import map_meanwhile
 
 log = logging.getLogger(__name__)
+
+DISK_RATES = DiskRates(read_site=18, record_character=0.4)
+"""`benchmarks/scaling.py` prints the estimate beside the true peak."""
 
 _SIGNALALIGN_BATCH_BASES = 20_000
 _SIGNALALIGN_PROGRAMS = ("kmerEventAlign", "signalMachine")
@@ -84,12 +89,12 @@ def call(
         stage, pooled, control = experiment.stage, experiment.pooled, experiment.control
         members, stages = experiment.samples, experiment.stages()
         mixed = [[] if group_by else mixed_samples(member.reads) for member in members]
+        start = starting_table(pooled.chemistry, several(mods), model, de_novo)
+        sites = pooled.targets(start.modifications)
+        require_disk(stage, estimate_disk(pooled, sites, DISK_RATES))
         adaptation = Adaptation()
         if engine == "native":
-            start = starting_table(pooled.chemistry, several(mods), model, de_novo)
-            adaptation = adapt(
-                [*filter(None, (pooled, control))], pooled.targets(start.modifications), seed
-            )
+            adaptation = adapt([*filter(None, (pooled, control))], sites, seed)
         adapted.enter_context(adaptation.applied())
         tables = choose_tables(
             pooled,
@@ -136,21 +141,25 @@ def call(
             for run, member in zip(runs, members, strict=True)
         ]
 
-        def draw_decoys(number: int, _: int) -> ByBase:
+        def draw_decoys(number: int) -> ByBase:
             if engine != "native":
                 return no_decoys(plans[0])
             reads = members[number].reads
             return run_decoys(plans[0], table, reads, control, targets, seed, len(members))
 
-        decoys = map_members(draw_decoys, len(members), pooled.threads, "Scoring decoys")
-        of_control = score_control(plans[0], scorer, control, targets, stage) if control else None
-        by_sample = experiment.map(
-            [EvidenceJob(plan, scorer) for plan in plans],
-            targets,
-            title="Calling",
-            processes=_worker_count(engine, threads, pooled.threads),
-            batch_bases=_SIGNALALIGN_BATCH_BASES if engine == "signalalign" else BATCH_BASES,
-        )
+        cores, is_slow = _worker_count(engine, threads, pooled.threads), engine == "signalalign"
+        with map_meanwhile(draw_decoys, len(members), cores, "Scoring decoys") as scored_decoys:
+            of_control = (
+                score_control(plans[0], scorer, control, targets, stage) if control else None
+            )
+            by_sample = experiment.map(
+                [EvidenceJob(plan, scorer) for plan in plans],
+                targets,
+                title="Calling",
+                processes=cores,
+                batch_bases=_SIGNALALIGN_BATCH_BASES if is_slow else BATCH_BASES,
+            )
+            decoys = scored_decoys()
         samples = []
         for number, (run, shards) in enumerate(zip(runs, by_sample, strict=True)):
             run["checksums"]["decoys"] = checksum(decoys[number])
