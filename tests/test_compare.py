@@ -12,6 +12,7 @@ import modcall
 from modcall.model import differences
 from modcall.model.null import fit_null
 from modcall.model.sites import ABOUT, Design, Reads, Sites
+from modcall.pipeline.frames import read_frame
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
 
@@ -107,22 +108,16 @@ def test_released_folders_are_compared(name, tmp_path):
 
 
 def test_a_workflow_in_parts_gives_the_same_differences(study, tmp_path):
-    from test_workflow import snakemake, yaml
+    from test_workflow import snakemake
 
-    samples = {
-        name: {"condition": name[0], "reads": f"{name}/fast5", "bam": f"{name}/reads.bam"}
-        for name in ("a1", "a2", "b1", "b2")
-    }
-    dataset = {"title": "t", "chemistry": "r9.4", "root": str(study), "samples": samples}
-    dataset |= {"reference": "a1/reference.fa", "between": ["a", "b"], "parts": 2}
-    (tmp_path / "study.yaml").write_text(yaml.safe_dump(dataset))
-    outcome = snakemake(tmp_path, "comparisons", dataset="study.yaml")
+    config = {"sample_sheet": study / "sheet.csv", "reference": study / "a1/reference.fa"}
+    config |= {"options": "--motif CG", "parts": 2}
+    refused = snakemake(tmp_path, between="a c", **config)
+    assert refused.returncode == 1 and "'c', which is neither a condition" in refused.stdout
+    outcome = snakemake(tmp_path, between=f"a '{MARKUP}'", **config)
     assert outcome.returncode == 0, outcome.stdout
     whole = modcall.compare(study / "calls", between=("a", MARKUP), output=tmp_path / "whole")
-    found = pd.read_csv(
-        tmp_path / "results/study/_experiment/compared/differences.tsv.gz", sep="\t"
-    )
-    assert np.allclose(found.p_value, whole.differences.p_value, rtol=0.05)
+    assert read_frame(tmp_path / "results/compared/differences.tsv.gz").equals(whole.differences)
 
 
 def drawn_piles(random, depths, fraction, dispersion, run_spread, count=1500):

@@ -2,9 +2,11 @@
 
 import operator
 import pickle
+import shutil
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,7 +38,7 @@ _DEEPEST = 2000
 _JOINED = (reads.CALLS, reads.RECORDS, sites.ROWS, pileup.PILEUP, _SEPARATIONS, EVIDENCE, CONTROL)
 """The large arrays that are pieces of results."""
 
-Fitted = TypeVar("Fitted")
+Value = TypeVar("Value")
 
 
 def finish(
@@ -53,7 +55,30 @@ def finish(
     sample = [shard for shard in shards if EVIDENCE in shard.spans]
     evidence = Evidence(plan, sample, control or [], decoys)
     steps = _Steps(evidence, stage, processes)
-    models = steps.fit("models", lambda: fit_models(evidence, processes))
+    has_control = control is not None
+    finished = _checkpoint(
+        stage.path / "record", lambda: _write_results(record, shards, has_control, others, steps)
+    )
+    shutil.rmtree(steps.home)
+    return finished
+
+
+def _checkpoint(path: Path, make: Callable[[], Value]) -> Value:
+    """What `make` returns, or returned before the run was stopped."""
+    kept(path, lambda unfinished: unfinished.write_bytes(pickle.dumps(make())))
+    return pickle.loads(path.read_bytes())
+
+
+def _write_results(
+    record: dict[str, Any],
+    shards: Sequence[Shard],
+    has_control: bool,
+    others: Others | None,
+    steps: "_Steps",
+) -> dict[str, Any]:
+    evidence, stage, processes = steps.evidence, steps.stage, steps.processes
+    plan, sample = evidence.plan, evidence.sample
+    models = _checkpoint(steps.home / "models", lambda: fit_models(evidence, processes))
     by_site = steps.weigh_sites(
         *(others.inform(evidence, models) if others else (evidence, models))
     )
@@ -73,8 +98,7 @@ def finish(
         (folder.SITES, b"", counted, pileup.PILEUP),
         (folder.SEPARATIONS, b"", by_site, _SEPARATIONS),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE)] * plan.is_part,
-        *[(folder.CONTROL, compress(b""), kept_control, CONTROL)]
-        * (plan.is_part and control is not None),
+        *[(folder.CONTROL, compress(b""), kept_control, CONTROL)] * (plan.is_part and has_control),
     ]
     joins = [
         partial(join, parts, array, stage.result(name), head) for name, head, parts, array in files
@@ -93,7 +117,7 @@ def finish(
         "segments": _add(by_read, "segments", 0),
         "null": findings.describe_nulls(models),
         "control": None
-        if control is None
+        if not has_control
         else {
             "sites": _add(by_site, "with_control", 0),
             "looks_modified": any(model.control_is_modified for model in models.values()),
@@ -103,7 +127,7 @@ def finish(
     ratios = _add(sample, "ratios", np.zeros((len(plan.modifications), len(LLR_EDGES) - 1), int))
     depths = sum((shard.array(_DEPTHS, np.int64) for shard in by_site), np.zeros(_DEEPEST + 1, int))
     counts = Counts(np.array(ratios), depths, fractions)
-    write_report(stage.result(folder.REPORT), record, plan, decoys, counts)
+    write_report(stage.result(folder.REPORT), record, plan, evidence.decoys, counts)
     return record
 
 
@@ -116,9 +140,9 @@ class _Steps:
     stage: Stage
     processes: int
 
-    def fit(self, name: str, fit: Callable[[], Fitted]) -> Fitted:
-        path = kept(self.stage.path / name, lambda path: path.write_bytes(pickle.dumps(fit())))
-        return pickle.loads(path.read_bytes())
+    @property
+    def home(self) -> Path:
+        return self.stage.folder("finishing")
 
     def weigh_sites(self, informed: Evidence, models: Models) -> list[Shard]:
         windows = self.evidence.windows
@@ -141,8 +165,8 @@ class _Steps:
     def weigh_reads(self, models: Models, by_site: Sequence[Shard]) -> list[Shard]:
         plan, sample = self.evidence.plan, self.evidence.sample
         weighed = Scattered(sample, by_site, WEIGHED, plan.weighed_dtype)
-        chains = self.fit(
-            "chains", lambda: fit_chains(self.evidence, models, weighed, self.processes)
+        chains = _checkpoint(
+            self.home / "chains", lambda: fit_chains(self.evidence, models, weighed, self.processes)
         )
 
         def weigh(number: int) -> Packed:
@@ -180,7 +204,7 @@ class _Steps:
                 for name, data in contents.items()
             }
 
-        home = self.stage.folder(title.lower())
+        (home := self.home / title.lower()).mkdir(exist_ok=True)
         return map_tasks(run, range(len(items)), home, self.processes, title, *clear_up)
 
 

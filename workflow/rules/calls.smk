@@ -33,7 +33,7 @@ rule call:
         options=call_options,
     threads: 8
     resources:
-        mem_mb=lambda wildcards, threads: 1000 + 500 * threads,
+        **needs(minutes=30, thread_minutes=4800),
     shell:
         "{MODCALL} call {params.options:q} --threads {threads} --quiet -o {output:q}"
 
@@ -46,9 +46,12 @@ rule split:
         directory(WORK / "{sample}/regions"),
     params:
         parts=setting("parts"),
+    threads: 8
+    resources:
+        **needs(minutes=120),
     shell:
-        "{PYTHON:q} {SCRIPTS:q}/split.py {input.bam:q} {input.reference:q} {params.parts}"
-        " {output:q}"
+        "{PYTHON:q} {SCRIPTS:q}/split.py {input.reference:q} {params.parts} {threads}"
+        " {output:q} {input.bam:q}"
 
 
 rule call_part:
@@ -62,7 +65,7 @@ rule call_part:
         options=call_options,
     threads: 8
     resources:
-        mem_mb=lambda wildcards, threads: 1000 + 500 * threads,
+        **needs(minutes=30, thread_minutes=720),
     shell:
         "set -f; {MODCALL} call {params.options:q} $(cat {input.regions:q}/{wildcards.part})"
         " --allow-empty --threads {threads} --quiet -o {output:q}"
@@ -75,5 +78,8 @@ rule merge:
         ),
     output:
         directory(WORK / "{sample}/merged/{table}"),
+    threads: 8
+    resources:
+        **needs(minutes=720),
     shell:
-        "{MODCALL} merge {input:q} --quiet -o {output:q}"
+        "{MODCALL} merge {input:q} --threads {threads} --quiet -o {output:q}"

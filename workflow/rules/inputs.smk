@@ -74,6 +74,9 @@ rule download:
         address=source_of,
         file=lambda wildcards: str(DATASETS[wildcards.dataset].downloads / wildcards.file),
     localrule: True
+    threads: 1
+    resources:
+        **needs(minutes=720),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/download.py {params.address:q} {params.file:q}"
         " && ln -sf {params.file:q} {output:q}"
@@ -84,6 +87,9 @@ rule unpack:
         lambda wildcards: local(DATASETS[wildcards.dataset], source_of(wildcards)),
     output:
         directory(WORK / "unpacked/{file,[^/]+}"),
+    threads: 1
+    resources:
+        **needs(minutes=240),
     shell:
         "mkdir -p {output:q} && tar -xf {input:q} -C {output:q}"
 
@@ -95,6 +101,9 @@ rule reference:
     output:
         WORK / "reference.fa",
         WORK / "reference.fa.fai",
+    threads: 1
+    resources:
+        **needs(minutes=20),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/index_reference.py {input:q} {output[0]:q}"
 
@@ -110,7 +119,7 @@ rule map:
         chemistry=setting("chemistry"),
     threads: 16
     resources:
-        mem_mb=16_000,
+        **needs(minutes=30, megabytes=8000, thread_minutes=4800),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/map_reads.py {input.fastq:q} {input.reference:q}"
         " {params.chemistry:q} {threads} {output[0]:q}"
@@ -136,8 +145,9 @@ rule select_sites:
             f"--bisulfite={number}={path}" for number, path in replicate_files(wildcards)
         ],
         mod=setting("mod"),
+    threads: 1
     resources:
-        mem_mb=4000,
+        **needs(minutes=240, megabytes=3500),
     shell:
         "{MODCALL} select-sites {params.replicates:q} --reference {input.reference:q}"
         " --mod {params.mod:q} -o {output:q}"
@@ -155,8 +165,9 @@ rule select_reads:
         depth=setting("depth"),
         chemistry=setting("chemistry"),
         mod=setting("mod"),
+    threads: 1
     resources:
-        mem_mb=8000,
+        **needs(minutes=240, megabytes=7500),
     shell:
         "{MODCALL} select-reads --bam {input.bam:q} --sites {input.sites:q}"
         " --reference {input.reference:q} --depth {params.depth} --chemistry {params.chemistry:q}"

@@ -21,7 +21,7 @@ rule scan:
         options=scan_options,
     threads: 8
     resources:
-        mem_mb=lambda wildcards, threads: 1500 + 500 * threads,
+        **needs(minutes=30, megabytes=1500, thread_minutes=4800),
     shell:
         "{MODCALL} scan {params.options:q} --threads {threads} --quiet -o {output:q}"
 
@@ -36,7 +36,7 @@ rule scan_part:
         options=scan_options,
     threads: 8
     resources:
-        mem_mb=lambda wildcards, threads: 1500 + 500 * threads,
+        **needs(minutes=30, megabytes=1500, thread_minutes=720),
     shell:
         "set -f; {MODCALL} scan {params.options:q} $(cat {input.regions:q}/{wildcards.part})"
         " --allow-empty --threads {threads} --quiet -o {output:q}"
@@ -51,7 +51,7 @@ rule merge_scans:
         directory(WORK / "{sample}/merged_scan"),
     threads: 8
     resources:
-        mem_mb=lambda wildcards, threads: 1500 + 500 * threads,
+        **needs(minutes=720, megabytes=1500),
     shell:
         "{MODCALL} merge {input:q} --threads {threads} --quiet -o {output:q}"
 
@@ -66,3 +66,6 @@ rule scans:
             if sample != dataset.control
         ],
     localrule: True
+    threads: 1
+    resources:
+        **needs(minutes=5),

@@ -70,5 +70,8 @@ rule score:
         WORK / "scores/{panel}.json",
     params:
         plan=lambda wildcards: json.dumps(panel_plan(wildcards)),
+    threads: 1
+    resources:
+        **needs(minutes=120, megabytes=3500),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/score.py {params.plan:q} {output:q}"

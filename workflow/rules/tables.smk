@@ -6,6 +6,9 @@ rule predict:
         TABLES / "{table,measured|de-novo}.model",
     params:
         de_novo=lambda wildcards: "--de-novo" if wildcards.table == "de-novo" else "",
+    threads: 1
+    resources:
+        **needs(minutes=20),
     shell:
         "{MODCALL} predict-model --chemistry {wildcards.chemistry:q} --mod {wildcards.mod:q}"
         " {params.de_novo} --quiet -o {output:q}"
@@ -14,6 +17,9 @@ rule predict:
 rule impute:
     output:
         TABLES / r"imputed-{percent,[\d.]+}-{repeat,\d+}.model",
+    threads: 1
+    resources:
+        **needs(minutes=20),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/impute.py {wildcards.chemistry:q} {wildcards.percent}"
         " {wildcards.repeat} {output:q}"
@@ -35,6 +41,9 @@ rule fold:
     params:
         hold_out=setting("hold_out"),
         motif=setting("motif"),
+    threads: 1
+    resources:
+        **needs(minutes=60, megabytes=3500),
     shell:
         "{PYTHON:q} {SCRIPTS:q}/folds.py {input.reference:q} {params.hold_out} {wildcards.fold}"
         " {output.sites:q} {output.reads:q} {input.calls:q} --motif={params.motif:q}"
@@ -62,6 +71,8 @@ checkpoint learn:
         chemistry=setting("chemistry"),
         mod=setting("mod"),
     threads: 4
+    resources:
+        **needs(minutes=60),
     shell:
         "mkdir -p {output:q} && {MODCALL} learn {params.inputs:q} --de-novo"
         " --chemistry {params.chemistry:q} --mod {params.mod:q} --threads {threads}"
@@ -100,10 +111,13 @@ checkpoint learn_once:
         inputs=lambda wildcards: as_options(self_learning_inputs(wildcards)),
         sites=lambda wildcards: site_options(DATASETS[wildcards.dataset]),
         mod=setting("mod"),
+    threads: 4
+    resources:
+        **needs(minutes=60),
     shell:
         "{MODCALL} call {params.inputs:q} {params.sites:q} --mod {params.mod:q}"
         ' --region "$(head -n 1 {input.reference:q}.fai | cut -f 1):1-1"'
-        " --allow-empty --threads 1 -o {output:q}"
+        " --allow-empty --threads {threads} -o {output:q}"
 
 
 def table_inputs(wildcards):

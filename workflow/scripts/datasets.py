@@ -33,7 +33,6 @@ class Sample:
     reads: str
     bam: str | None = None
     fastq: str | None = None
-    condition: str | None = None
     truth: str | None = None
     read_truth: str | None = None
     peers: dict[str, str] = field(default_factory=dict)
@@ -59,7 +58,6 @@ class Dataset:
     samples: dict[str, Sample]
     downloads: Path
     panels: list[Panel] = field(default_factory=list)
-    between: Sequence[str] = ()
     description: str = ""
     size: str = ""
     mod: str = "5mC"
@@ -135,8 +133,7 @@ def _dataset(entries: Any, path: Path) -> Dataset:
     dataset = _record(Dataset, {**entries, "name": path.stem, "downloads": downloads}, "the file")
     _require(isinstance(dataset.samples, dict), "`samples` must give each sample under its name")
     _require(isinstance(dataset.panels, list), "`panels` must be a list")
-    _require(bool(dataset.panels or dataset.between), "the file needs `panels` or `between`")
-    dataset.between = [*map(str, _listed(dataset.between))]
+    _require(bool(dataset.panels), "the file needs `panels`")
 
     def located(source: Any) -> Any:
         if isinstance(source, dict):
@@ -150,8 +147,7 @@ def _dataset(entries: Any, path: Path) -> Dataset:
     dataset.bisulfite = [located(_listed(files)) for files in _listed(dataset.bisulfite)]
     given, dataset.samples = dataset.samples, {}
     for name, entries in given.items():
-        sample = dataset.samples[str(name)] = _record(Sample, located(entries), f"sample {name}")
-        sample.condition = str(entries.get("condition", name))
+        dataset.samples[str(name)] = _record(Sample, located(entries), f"sample {name}")
     dataset.panels = [_record(Panel, panel, "a panel") for panel in dataset.panels]
     for panel in dataset.panels:
         panel.samples, panel.peers = ([*map(str, _listed(v))] for v in (panel.samples, panel.peers))
@@ -214,18 +210,13 @@ def _check(dataset: Dataset) -> None:
             isinstance(percent, int | float) and 0 < percent < 100, "`imputed` lists percentages"
         )
     _require(
-        not (dataset.imputed and dataset.panels) or dataset.mod == "5mC",
+        not dataset.imputed or dataset.mod == "5mC",
         "only 5mC is imputed; set `imputed: []`",
     )
     _require(bool(dataset.bisulfite or not dataset.depth), "`depth` needs `bisulfite`")
     _require(not (dataset.sites and dataset.bisulfite), "give `sites` or `bisulfite`, not both")
     for key in ("learn_from", "control"):
         _require(getattr(dataset, key) in (None, *dataset.samples), f"`{key}` must name a sample")
-    names = {*dataset.samples, *(sample.condition for sample in dataset.samples.values())}
-    _require(
-        len(dataset.between) in (0, 2) and names.issuperset(dataset.between),
-        "`between` must list two conditions or samples",
-    )
     _require(dataset.hold_out in HOLD_OUT, f"`hold_out` must be one of {', '.join(HOLD_OUT)}")
     _require(
         not dataset.control or dataset.hold_out != "positions",
