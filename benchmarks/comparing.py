@@ -17,7 +17,6 @@ import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
@@ -28,8 +27,8 @@ import pandas as pd
 import pysam
 
 import modcall
-from benchmarks.processes import MODCALL, measure
 from benchmarks.real_data import real_data
+from benchmarks.scaling import CPG, Bench, job_options
 from benchmarks.trials.backgrounds import RUNS, read_ids
 from modcall.alignment.run import write_alignments
 from modcall.chemistry.pores import get_chemistry
@@ -292,25 +291,22 @@ def haplotypes(folder):
 
 def samples(options, pool):
     with tempfile.TemporaryDirectory() as scratch:
-        folder, count = Path(scratch), 96 * options.reads
-        table = starting_table(get_chemistry("r9.4"), ["5mC"], None, False)
-        sizes = {"count": count, "length": 4000, "genome_size": 200_000}
-        simulate(
-            table, folder, Settings(pattern="sites", signal_format="pod5", **sizes), force=True
-        )
+        bench = Bench(Path(scratch), options.megabases, watches_disk=False)
+        bench.call(CPG, bench.reads(CPG, 1))  # fills the caches
+        folder = bench.reads(CPG, options.megabases, layers=96)
+        rows = ["sample,condition,reads,bam"]
         with pysam.AlignmentFile(bam := folder / "reads.bam") as file:
             records = list(file)
-        rows = ["sample,condition,reads,bam"]
         for number in range(96):
             write_bam(folder / f"{number}.bam", bam, records[number::96])
-            rows.append(f"s{number},c{number % 2},pod5,{number}.bam")
-        (folder / "sheet.csv").write_text("\n".join(rows))
-        call = *MODCALL, "call", "--motif", "CG", "--reference", folder / "reference.fa", "--force"
-        call = partial(measure, *call, "--threads", options.processes, "-o")
-        one = call(folder / "one", "--reads", folder / "pod5", "--bam", bam)
-        many = call(folder / "many", "--sample-sheet", folder / "sheet.csv")
+            rows.append(f"s{number},c{number % 2},reads.pod5,{number}.bam")
+        (sheet := folder / "sheet.csv").write_text("\n".join(rows))
+        one = bench.call(CPG, folder, threads=options.processes)
+        call = "call", "--sample-sheet", sheet, *job_options(CPG, folder)
+        many = bench.run(*call, threads=options.processes)
     print(
-        f"{count:,} reads of 4 kb as one sample: {one.cpu:.1f} CPU s, {one.megabytes:.0f} MB\n"
+        f"96 times {options.megabases} Mb as one sample: {one.cpu:.1f} CPU s, "
+        f"{one.megabytes:.0f} MB\n"
         f"  as 96: {many.cpu:.1f} CPU s, {many.megabytes:.0f} MB: {many.cpu / one.cpu:.2f} times, "
         f"or {(many.cpu - one.cpu) / 95:.2f} s more for each sample"
     )
@@ -327,7 +323,7 @@ def main():
     parser.add_argument("--trials", type=int, default=20, help="between equal conditions")
     parser.add_argument("--one-run", action="store_true", help="for peers: no run differences")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--reads", type=int, default=100, help="in each of the 96 samples")
+    parser.add_argument("--megabases", type=int, default=1, help="in each of the 96 samples")
     options = parser.parse_args()
     options.first_seed += FIRST_SEALED_SEED * options.sealed
     real_data()

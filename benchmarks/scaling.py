@@ -19,6 +19,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -81,10 +82,16 @@ class Bench:
     megabases: float
     watches_disk: bool = True
 
-    def reads(self, job, megabases, seed=0, share=0.5, qualities=False):
-        """The folder of a sample. Any two seeds give samples on the same reference."""
+    def reads(self, job, megabases, seed=0, share=0.5, qualities=False, layers=1):
+        """The folder of a sample. Any two seeds give samples on the same reference.
+
+        With `layers`, every read is there so many times in a row.
+        """
         name = f"{job.chemistry}-{'-'.join(job.motifs)}-{job.cpg}-{seed}-{share}".replace(":", "")
-        unit, folder = self.folder / name, self.folder / f"{name}-{megabases:g}-{qualities}"
+        unit, folder = (
+            self.folder / name,
+            self.folder / f"{name}-{megabases:g}-{qualities}-{layers}",
+        )
         if not unit.exists():
             (fasta := self.folder / "contig.fa").write_text(f">contig\n{contig(job)}\n")
             sites = {"motifs": job.motifs, "pattern": "sites", "share": share, "site_seed": 0}
@@ -92,7 +99,7 @@ class Bench:
             settings = Settings(reference=fasta, seed=seed, signal_format="pod5", **sites, **sizes)
             simulate(modcall.predict_table(chemistry=job.chemistry, mods=job.mods), unit, settings)
         if not (folder / "reads.bam.bai").exists():
-            copy_reads(unit, contig(job), max(round(megabases), 1), qualities, folder)
+            copy_reads(unit, contig(job), max(round(megabases), 1), qualities, layers, folder)
         return folder
 
     def run(self, *words, output="calls", threads=2):
@@ -125,7 +132,7 @@ def contig(job):
     return "".join(bases)
 
 
-def copy_reads(unit, sequence, copies, qualities, folder):
+def copy_reads(unit, sequence, copies, qualities, layers, folder):
     """Real base qualities are over half of a BAM file. With `qualities`, random ones stand in."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
@@ -141,9 +148,12 @@ def copy_reads(unit, sequence, copies, qualities, folder):
         pod5.Writer(folder / "reads.pod5") as signal,
     ):
         for name in names:
-            signal.add_reads([replace(r, read_id=uuid.uuid5(r.read_id, name)) for r in reads])
-            for fields in records:
-                moved = {"name": str(uuid.uuid5(uuid.UUID(fields["name"]), name)), "ref_name": name}
+            labels = [f"{name} {layer}" for layer in range(layers)]
+            for label in labels:
+                signal.add_reads([replace(r, read_id=uuid.uuid5(r.read_id, label)) for r in reads])
+            for fields, label in product(records, labels):
+                read_id = uuid.uuid5(uuid.UUID(fields["name"]), label)
+                moved = {"name": str(read_id), "ref_name": name}
                 if qualities:
                     scores = random.normal(25, 9, len(fields["seq"])).clip(2, 50) + 33
                     moved["qual"] = scores.astype(np.uint8).tobytes().decode()

@@ -251,7 +251,7 @@ def test_a_run_goes_on_after_its_evidence_was_discarded(run):
     command = ["call", "--motif", "CG", "-o", "out"]
     assert forked([*command, "--reads", "in/fast5", "-t", "1"], prepare) == -signal.SIGKILL
     left = [path.name for path in Path(".modcall-partial-out").rglob("* *") if path.is_file()]
-    assert left and not [name for name in left if re.search("evidence|records|weighed", name)]
+    assert left and not [name for name in left if re.search("verdicts|records|weighed", name)]
     assert not any(run(*command).values())
     assert Results(Path("out")).content == Results(Path("warm")).content
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from modcall.pipeline.blocks import BLOCK_ROWS, compress_rows, decompress_rows
+from modcall.pipeline.blocks import BLOCK_ROWS, blank_fields, compress_rows, decompress_rows
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.windows import (
     Scattered,
@@ -25,6 +25,8 @@ def test_any_stretch_of_rows_is_read_back(count):
         assert np.array_equal(
             decompress_rows(stored, rows.dtype, slice(start, stop)), rows[start:stop]
         )
+    blanked, rows["noise"] = blank_fields(stored, rows.dtype, ["noise"]), 0
+    assert blanked == compress_rows(rows)
 
 
 @pytest.mark.parametrize(("sites", "reads"), [(1, 9000), (40, 600), (20_000, 3)])

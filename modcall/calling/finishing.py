@@ -25,6 +25,7 @@ from modcall.calling.tags import STORED_RECORDS
 from modcall.files import compress, kept, utf8_name
 from modcall.formats.bam_pieces import END_OF_FILE, header_piece
 from modcall.model.contexts import CONTEXTS
+from modcall.pipeline.blocks import blank_fields
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, Packed, map_tasks
 from modcall.pipeline.shards import Contents, Discardable, Shard, join, join_sorted
@@ -37,6 +38,9 @@ _DEPTHS, _SEPARATIONS = "depths", "separations"
 _DEEPEST = 2000
 _JOINED = (reads.CALLS, reads.RECORDS, sites.ROWS, pileup.PILEUP, _SEPARATIONS, EVIDENCE, CONTROL)
 """The large arrays that are pieces of results."""
+
+_UNCOUNTED = ("llr", "position", "ordinal")
+"""The fields of the evidence that counting the calls does not read."""
 
 Value = TypeVar("Value")
 
@@ -177,7 +181,8 @@ class _Steps:
 
         def clear_up(number: int) -> None:
             weighed.discard(number)
-            sample[number].discard(STORED_RECORDS)
+            (shard := sample[number]).discard(STORED_RECORDS)
+            shard.replace(EVIDENCE, blank_fields(shard.read(EVIDENCE), plan.dtype, _UNCOUNTED))
 
         return self._run("Weighing reads", weigh, sample, clear_up)
 
@@ -190,8 +195,6 @@ class _Steps:
         )
         for shard in by_read:
             shard.discard(reads.VERDICTS)
-        for shard in evidence.sample:
-            shard.discard(EVIDENCE)
         return counted
 
     def _run(

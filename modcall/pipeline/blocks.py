@@ -4,6 +4,8 @@ Byte n of every row of a block is compressed apart from the other bytes. Most of
 change from row to row, and so take almost no room.
 """
 
+from collections.abc import Sequence
+from itertools import cycle, pairwise
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,24 @@ def compress_rows(rows: NDArray[Any]) -> bytes:
         for start in range(0, len(rows), BLOCK_ROWS)
         for plane in table[start : start + BLOCK_ROWS].T.copy()
     ]
+    return _join_planes(len(rows), planes)
+
+
+def blank_fields(stored: bytes, dtype: np.dtype, names: Sequence[str]) -> bytes:
+    """The same rows with 0 in these fields, which then take no room. Nothing is decompressed."""
+    flags = np.zeros(dtype.itemsize, bool)
+    for name in names:
+        kind, start = (dtype.fields or {})[name][:2]
+        flags[start : start + kind.itemsize] = True
+    count, first = np.frombuffer(stored, np.int64, 2).tolist()
+    offsets = np.frombuffer(stored[8:first], np.int64).tolist()
+    spans = zip(pairwise(offsets), cycle(flags))
+    return _join_planes(count, [b"\0" if is_blank else stored[a:b] for (a, b), is_blank in spans])
+
+
+def _join_planes(rows: int, planes: Sequence[bytes]) -> bytes:
     offsets = np.cumsum([8 * (len(planes) + 2), *map(len, planes)])
-    return b"".join([np.append(len(rows), offsets).tobytes(), *planes])
+    return b"".join([np.append(rows, offsets).tobytes(), *planes])
 
 
 def decompress_rows(

@@ -87,10 +87,14 @@ class Shard:
         for name in names:
             _own_file(self.path, name).unlink(missing_ok=True)
 
+    def replace(self, name: str, data: bytes) -> None:
+        """Put something smaller in place of a `Discardable` array, under the same condition."""
+        kept(_own_file(self.path, name), lambda path: path.write_bytes(data), anew=True)
+
     def _place(self, name: str) -> tuple[Path, int, int]:
         offset, size = self.spans[name]
         if offset == _IN_OWN_FILE:
-            return _own_file(self.path, name), 0, size
+            return (own := _own_file(self.path, name)), 0, own.stat().st_size
         return self.path, offset, size
 
 
