@@ -153,6 +153,13 @@ def test_faults_in_a_sheet_are_named(study, row, message):
         read_sheet(study / "faulty.csv")
 
 
+def test_a_name_that_the_locale_cannot_write_is_refused_at_once(study, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    (study / "accent.csv").write_text(f"{HEADER}Zoë,x,a/fast5,\n", "utf-8")
+    with pytest.raises(ModcallError, match="line 2: the sample name 'Zoë' .* UTF-8"):
+        run_sheet(study, tmp_path / "out", "accent.csv")
+
+
 def test_sides_are_conditions_or_samples(study):
     samples = read_sheet(study / "sheet.csv")
     assert choose_sides(samples, ["x", "c"]) == (samples[:2], samples[2:])

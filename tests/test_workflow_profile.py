@@ -1,9 +1,9 @@
-"""How many threads the workflow's jobs get."""
+"""The threads, memory and run time that the workflow's jobs get."""
 
 import re
 
 import pytest
-from test_workflow import snakemake
+from test_workflow import WORKFLOW, snakemake
 
 from modcall.workers import available_cores
 
@@ -41,3 +41,18 @@ def test_a_cluster_job_gets_more_threads_than_the_submit_host_has(tmp_path, modc
     )
     assert done.returncode == 0, done.stdout
     assert "999" in re.findall(r'"threads": (\d+)', (tmp_path / "submitted").read_text())
+
+
+def test_every_rule_has_threads_memory_and_a_run_time():
+    text = "".join(path.read_text() for path in [WORKFLOW / "Snakefile", *WORKFLOW.glob("rules/*")])
+    rules = re.split(r"^ *(?:rule|checkpoint) \w+:$", text, flags=re.MULTILINE)[1:]
+    assert len(rules) > 20 and all("threads:" in rule and "**needs(" in rule for rule in rules)
+
+
+def test_a_retry_asks_for_twice_the_memory_and_time(tmp_path, example):
+    (tmp_path / "sheet.csv").write_text(f"sample,condition,reads\na,a,{example}/fast5\n")
+    config = {"sample_sheet": "sheet.csv", "reference": example / "reference.fa"}
+    done = snakemake(tmp_path, "--retries", "1", "--cores", "1", modcall="false", **config)
+    assert done.returncode == 1
+    assert re.findall(r"mem_mb=(\d+)", done.stdout) == ["1500", "3000"]
+    assert re.findall(r"runtime=(\d+)", done.stdout) == ["20", "40"]

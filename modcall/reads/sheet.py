@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import chain, count, islice
@@ -95,14 +96,21 @@ def name_problem(name: str) -> str | None:
         return "starts with a dot, or holds a slash or a control character"
     if not 0 < len(name.encode(errors="replace")) <= _LONGEST_NAME:
         return f"must have from 1 to {_LONGEST_NAME} bytes"
+    if _encodable(name) != name:
+        return "has a character that file names cannot have unless the locale is a UTF-8 one"
     return None
+
+
+def _encodable(name: str) -> str:
+    encoding = sys.getfilesystemencoding()
+    return name.encode(encoding, "replace").decode(encoding)
 
 
 def folder_names(labels: Sequence[str]) -> list[str]:
     """A safe and distinct name for each value of a tag. The empty one stands for untagged reads."""
     names: dict[str, str] = {}
     for label in labels:
-        safe = _NOT_IN_A_FOLDER_NAME.sub("_", label or UNTAGGED)
+        safe = _NOT_IN_A_FOLDER_NAME.sub("_", _encodable(label or UNTAGGED))
         safe = safe.encode()[: _LONGEST_NAME - 5].decode(errors="ignore")
         numbered = chain([safe], (f"{safe}-{number}" for number in count(2)))
         name = next(name for name in numbered if folder_key(name) not in names)
