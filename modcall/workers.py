@@ -256,7 +256,7 @@ def map_meanwhile(
         return
     with Workers[int, Result](lambda numbers: work(numbers[0]), 1) as workers:
         workers.start([0])
-        yield lambda: [*map(_survived, workers.map(()))]
+        yield lambda: [_survived(result) for result in workers.map(())]
 
 
 def _survived(result: Result | Fatal[Any]) -> Result:

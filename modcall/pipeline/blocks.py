@@ -33,8 +33,8 @@ def blank_fields(stored: bytes, dtype: np.dtype, names: Sequence[str]) -> bytes:
     """The same rows with 0 in these fields, which then take no room. Nothing is decompressed."""
     flags = np.zeros(dtype.itemsize, bool)
     for name in names:
-        kind, start = (dtype.fields or {})[name][:2]
-        flags[start : start + kind.itemsize] = True
+        start = dtype.fields[name][1]  # type: ignore[index]
+        flags[start : start + dtype[name].itemsize] = True
     count, first = np.frombuffer(stored, np.int64, 2).tolist()
     offsets = np.frombuffer(stored[8:first], np.int64).tolist()
     spans = zip(pairwise(offsets), cycle(flags))
