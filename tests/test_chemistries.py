@@ -121,7 +121,8 @@ def test_a_spliced_genome_gives_the_calls_of_its_transcript(tmp_path, strand):
     junction = on_genome(len(exons[0]))
     assert len(both) > 0.95 * len(plain) and set(both["strand_right"]) == {strand}
     assert (both["position"] == junction).sum() == 6
-    assert (both["probability"] - both["probability_right"]).abs().mean() < 0.02
+    # The prior depends on the decoys, which are drawn by position, so only the evidence agrees.
+    assert (both["llr"] - both["llr_right"]).abs().mean() < 0.02 * both["llr"].abs().mean()
 
     flat = plot(**shared, site=f"transcript:{len(exons[0]) + 1}").currents
     bent = plot(**shared, **spliced, site=f"chr:{junction + 1}").currents
