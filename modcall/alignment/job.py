@@ -14,6 +14,7 @@ from modcall.files import compress
 from modcall.formats import eventalign, parquet
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import LoadedRead, Packed
+from modcall.pipeline.shards import Discardable
 from modcall.reads.read import Read
 from modcall.tables.table import Floats, rolling_kmers
 
@@ -76,7 +77,7 @@ class AlignJob:
             if self.samples:
                 counts = events["end_idx"] - events["start_idx"]
                 piece = eventalign.add_samples(piece, np.concatenate(samples), counts)
-        return {}, contents | {EVENTS: compress(piece) if self.is_gzip else piece}
+        return {}, contents | {EVENTS: Discardable(compress(piece) if self.is_gzip else piece)}
 
 
 def _columns(read: Read, rows: ExportRows, shown: range) -> dict[str, NDArray[Any]]:

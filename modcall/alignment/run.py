@@ -28,8 +28,9 @@ from modcall.tables.bundled import canonical_table
 log = logging.getLogger(__name__)
 
 _OTHER_COMPRESSION = (".bz2", ".xz", ".zst")
-_BATCH_BASES = 400_000
-"""The bases in a batch of reads. A worker holds some hundred bytes for each."""
+_PARQUET_BATCH, _TEXT_BATCH = 400_000, 50_000
+"""The bases in a batch of reads. Text takes some hundred bytes for each, and a batch that is small
+enough to reuse the memory of the last one is much faster."""
 
 
 def align(
@@ -99,7 +100,7 @@ def write_alignments(
         stage, reads = experiment.stage, experiment.pooled
         engine, targets = _prepare(reads, mods, model)
         work = AlignJob(engine, *layout, _shown(reads.chemistry, five_mers))
-        size = _BATCH_BASES // 8 if samples else _BATCH_BASES
+        size = _PARQUET_BATCH if is_parquet else _TEXT_BATCH
         (shards,) = experiment.map([work], targets, title="Aligning", batch_bases=size)
         report = Summary(output, account(shards, reads), "aligned")
         report.check_not_empty()
