@@ -16,10 +16,17 @@ from processes import MODCALL, measure
 from real_data import real_data
 from runs import repeat
 
+OUTPUTS = [
+    ("out.parquet", "kmers"),
+    ("out.tsv", "kmers"),
+    ("out.tsv", "events"),
+    ("out.tsv.gz", "events"),
+]
 
-def align(reads, bam, reference, output):
+
+def align(reads, bam, reference, output, *options):
     files = "--reads", reads, "--bam", bam, "--reference", reference
-    return measure(*MODCALL, "align", *files, "--threads", 1, "-o", output, "--force")
+    return measure(*MODCALL, "align", *files, *options, "--threads", 1, "-o", output, "--force")
 
 
 def accuracy(folder, scratch):
@@ -41,10 +48,10 @@ def speed(folder, scratch, megabases):
     run = repeat(*sources, scratch / "run", int(1e6 * megabases), all_forms=False)
     reads, bam = run.folder / "reads.pod5", run.folder / "reads.bam"
     align(*sources, scratch / "warm.tsv")  # fills the cache of kernels
-    costs = {
-        f"modcall, {name}": align(reads, bam, fasta, scratch / name)
-        for name in ("events.parquet", "events.tsv", "events.tsv.gz")
-    }
+    costs = {}
+    for name, rows in OUTPUTS:
+        costs[f"{name}, {rows}"] = align(reads, bam, fasta, scratch / name, "--rows", rows)
+        (scratch / name).unlink()
     peer = float("nan")
     if shutil.which("uncalled4"):
         output = scratch / "uncalled4.bam"
