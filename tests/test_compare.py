@@ -114,7 +114,7 @@ def test_a_workflow_in_parts_gives_the_same_differences(study, tmp_path):
     config |= {"options": "--motif CG", "parts": 2}
     refused = snakemake(tmp_path, between="a c", **config)
     assert refused.returncode == 1 and "'c', which is neither a condition" in refused.stdout
-    outcome = snakemake(tmp_path, between=f"a '{MARKUP}'", **config)
+    outcome = snakemake(tmp_path, between=f"[a, {MARKUP}]", **config)
     assert outcome.returncode == 0, outcome.stdout
     whole = modcall.compare(study / "calls", between=("a", MARKUP), output=tmp_path / "whole")
     assert read_frame(tmp_path / "results/compared/differences.tsv.gz").equals(whole.differences)

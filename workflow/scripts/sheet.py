@@ -1,6 +1,5 @@
 """An experiment as `--config` describes it, checked before any job is submitted."""
 
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,9 +42,9 @@ def read_experiment(config: Mapping[str, Any]) -> Request:
     if not isinstance(parts, int) or parts < 1:
         raise ModcallError(f"parts must be a count, such as 20, and not {parts}")
     samples = read_sheet(Path(sheet), reference=reference)
-    if between := shlex.split(str(config.get("between", ""))):
+    if between := _words(config.get("between", "")):
         choose_sides(samples, between)
-    options = shlex.split(str(config.get("options", "")))
+    options = _words(config.get("options", ""))
     for name, _, inputs in samples if parts > 1 else ():
         if not inputs.bam_files or not all(map(_is_aligned, inputs.bam_files)):
             raise ModcallError(
@@ -68,6 +67,11 @@ def read_experiment(config: Mapping[str, Any]) -> Request:
         call_options=["--sample-sheet", sheet, "--reference", reference, *options],
         compare_options=["--between", *between, *(f"--regions={bed}" for bed in regions)],
     )
+
+
+def _words(value: object) -> list[str]:
+    """Snakemake reads `[one word, another]` as a list, which allows spaces within a word."""
+    return [*map(str, value)] if isinstance(value, list) else str(value).split()
 
 
 def _is_aligned(bam: Path) -> bool:
