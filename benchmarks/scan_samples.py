@@ -57,7 +57,7 @@ def random_contig(rng, size, motifs):
     return "".join(letters)
 
 
-def community(folder, seed, genomes=20, size=90_000, depths=(3, 50)):
+def community_reads(folder, seed, genomes=20, size=90_000, depths=(3, 50)):
     """R9.4 genomes, each with two motifs and a plasmid of 10 kb. Returns each genome's motifs."""
     if not (folder / "motifs.json").exists():
         rng, motifs = np.random.default_rng(seed), {}
@@ -91,8 +91,8 @@ def community(folder, seed, genomes=20, size=90_000, depths=(3, 50)):
     return {"reads": reads, "bam": folder / "reads.bam", "reference": folder / "ref.fa"}, motifs
 
 
-def knockout_pair(folder, seed, chemistry="rna002", fraction=0.2, is_one_run=True):
-    """Eight transcripts of 1 kb, 200 reads deep, with m6A of 3 SD at 30% of their DRACH sites."""
+def knockout_pair(folder, seed, chemistry="rna002", fraction=0.2):
+    """Two runs of eight transcripts, 200 deep. One has m6A of 3 SD at 30% of the DRACH sites."""
     if not (folder / "control").exists():
         rng = np.random.default_rng(seed)
         folder.mkdir(parents=True, exist_ok=True)
@@ -102,9 +102,35 @@ def knockout_pair(folder, seed, chemistry="rna002", fraction=0.2, is_one_run=Tru
         settings = {"reference": folder / "ref.fa", "motifs": ["DRACH:2"], "effect": 3}
         settings |= {"count": 1600, "length": 20_000, "chemistry": chemistry}
         sites = {"pattern": "sites", "share": 0.3, "site_fraction": (fraction, fraction)}
-        simulated_reads(folder / "sample", ["m6A"], **settings, **sites, seed=seed, run_seed=seed)
-        run_seed = seed if is_one_run else seed + 1000
+        simulated_reads(folder / "sample", ["m6A"], **settings, **sites, seed=seed)
         simulated_reads(
-            folder / "control", ["m6A"], **settings, share=0, seed=seed + 1000, run_seed=run_seed
+            folder / "control", ["m6A"], **settings, share=0, seed=seed + 5000
         )
     return {"reads": folder / "sample/pod5", "control_reads": folder / "control/pod5"}
+
+
+def planted_pair(folder, seed, files, fraction=0.2):
+    """Half of some real unmodified RNA002 reads with m6A planted likewise, and the other half."""
+    if not (folder / "sample").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with pysam.AlignmentFile(files["bam"]) as bam:
+            ids = np.random.default_rng(seed).permutation(sorted({r.query_name for r in bam}))
+        (folder / "sample.txt").write_text("\n".join(ids[::2]))
+        (folder / "control.txt").write_text("\n".join(ids[1::2]))
+        simulated_reads(
+            *(folder / "sample", ["m6A"], "rna002"),
+            **{"onto": files["reads"], "bam": files["bam"], "reference": files["reference"]},
+            **{"pattern": "sites", "share": 0.3, "site_fraction": (fraction, fraction)},
+            read_list=folder / "sample.txt",
+            motifs=["DRACH:2"],
+            effect=3,
+            seed=seed,
+        )
+    return {
+        "reads": folder / "sample/pod5",
+        "bam": folder / "sample/reads.bam",
+        "reference": files["reference"],
+        "control_reads": files["reads"],
+        "control_bam": files["bam"],
+        "control_read_list": folder / "control.txt",
+    }

@@ -1,8 +1,10 @@
 """`modcall scan`: the sites and motifs that it finds, what it finds in nothing, and its speed.
 
-    python benchmarks/scanning.py [sites] [motifs] [nulls] [simulated] [speed] [--megabases 20]
+    python benchmarks/scanning.py [PART...] [--seed 1000] [--megabases 20] [--keep DIR]
 
-Needs the real data in $MODCALL_DATA. uncalled4 is run if it is on PATH.
+The parts are sites, motifs, nulls, references, community, knockout, scaling and speed. The method
+was developed on seeds below 100. Needs the real data in $MODCALL_DATA. uncalled4 is run if it is on
+PATH.
 """
 
 import argparse
@@ -17,13 +19,10 @@ import pysam
 from processes import MODCALL, measure
 from real_data import has_data, real_data
 from runs import repeat
+from scan_samples import community_reads, knockout_pair, planted_pair
 from xopen import xopen
 
 import modcall
-from modcall.chemistry.pores import get_chemistry
-from modcall.predict.choice import starting_table
-from modcall.simulation.run import simulate
-from modcall.simulation.settings import Settings
 
 REFERENCES = {
     "r9_ecoli_controls": "../ecoli_k12.fa",
@@ -100,7 +99,7 @@ def sites(scratch, _):
         found = (abs(covered[:, None] - best_peaks(rows)).min(axis=1) <= 2).sum()
         line = f"  {tool:28}{found:3}  AUPRC {average_precision(rows, known, length):.2f}"
         if "status" in rows:
-            peaks = rows.filter(pl.col("status") != ".")["position"].to_numpy()
+            peaks = rows.filter(status="peak")["position"].to_numpy()
             is_near = abs(known[:, None] - peaks) <= 2
             line += f"; {len(peaks)} significant peaks, {is_near.any(axis=0).sum()} of them"
             line += f" within 2 bases of {is_near.any(axis=1).sum()} sites, "
@@ -171,40 +170,76 @@ def nulls(scratch, _):
     between_runs(scratch)
 
 
-def simulated_reads(folder, mod, **settings):
-    table = starting_table(get_chemistry("r9.4"), [mod], None, False)
-    simulate(table, folder, Settings(**settings, signal_format="pod5"), force=True)
-    return folder
+def table(scratch, name):
+    return pl.read_csv(scratch / "scan" / name, separator="\t", infer_schema_length=None)
 
 
-def simulated(scratch, _):
-    print("Simulated R9.4 reads")
-    halves = ("AACNNNNNNGTGC:1", "GCACNNNNNNGTT:2")
-    for size, count in ((1_000_000, 200), (300_000, 300)):
-        settings = {"genome_size": size, "count": count, "length": 5000, "share": 1}
-        folder = simulated_reads(scratch / "sample", "6mA", motifs=halves, **settings)
-        found = describe(scan(scratch, reads=folder / "pod5")[0])
-        print(f"  EcoKI, {5000 * count / size:.0f}x of {size:,} bases: {found}")
-    settings = {"motifs": ["TNNANNCNNANNT:6"], "count": 1000, "length": 3000}
-    for share in (1, 0.5):
-        sample = simulated_reads(scratch / "sample", "5mC", share=share, **settings)
-        other = {"reference": sample / "reference.fa", "share": 0, "seed": 1}
-        control = simulated_reads(scratch / "control", "5mC", **settings, **other)
-        _, rows = scan(scratch, reads=sample / "pod5", control_reads=control / "pod5")
-        peaks = rows.filter(pl.col("status") != ".")
-        known = pl.read_csv(sample / "sites.bed", separator="\t", has_header=False)
-        gaps = abs(known[:, 1].to_numpy()[:, None] - peaks["position"].to_numpy())
-        gaps[known[:, 5].to_numpy()[:, None] != peaks["strand"].to_numpy()] = 99
-        nearest, fractions = gaps.min(axis=0), peaks["fraction"].cast(float).to_numpy()
+def references(scratch, _):
+    faults = real_data("faults", "r94_ecoli", "r94_na12878") / "faults"
+    reads = [inputs(name)["reads"] for name in (UNMODIFIED[0], *MODIFIED[:2])]
+
+    def files(name):
+        return {"bam": faults / name / "reads.bam", "reference": faults / name / "ref.fa"}
+
+    print("Amplified reads on a reference with 100 indels (draft), or 1% of bases changed (strain)")
+    for name in ("draft", "strain"):
+        run, _ = scan(scratch, reads=reads[0], **files(name))
+        print(f"  {name:8}{run['peaks']} peaks, {run['variants']} variants; {describe(run)}")
+    print("Human, native E. coli and amplified E. coli reads as one sample")
+    scan(scratch, reads=reads, **files("metagenome"))
+    for contig, _, motif, count, *rates in table(scratch, "contig_motifs.tsv").iter_rows():
+        print(f"  {contig:12}{motif:12}{count:5} sites  {rates[0]} ({rates[1]} to {rates[2]})")
+
+
+def community(scratch, options):
+    files, truth = community_reads(scratch / f"community{options.seed}", options.seed)
+    run, _ = scan(scratch, **files)
+    wanted, found = {m for own in truth.values() for m in own}, {m["motif"] for m in run["motifs"]}
+    print("A simulated community: 20 genomes at 3 to 50x, each with two motifs and a plasmid")
+    print(f"  {len(wanted & found)} of {len(wanted)} motifs found exactly")
+    print(f"  missed: {' '.join(sorted(wanted - found))}")
+    print(f"  false or inexact: {' '.join(sorted(found - wanted))}")
+    rows = table(scratch, "contig_motifs.tsv").filter(pl.col("sites") > 0)
+    right = 0
+    for name in truth:
+        # A plasmid goes to the genome whose fractions are nearest, in widths of its intervals.
+        pairs = rows.filter(contig=f"{name}_plasmid").join(
+            rows.filter(pl.col("contig").is_in([*truth])), on="motif", suffix="_host"
+        )
+        gap = (pl.col("fraction") - pl.col("fraction_host")) / (pl.col("high") - pl.col("low") + 0.2)
+        distances = pairs.group_by("contig_host").agg((gap**2).mean()).sort("fraction")
+        right += distances[0, 0] == name
+    print(f"  {right} of {len(truth)} plasmids go to their own host")
+
+
+def knockout(scratch, options):
+    print("m6A of 3 SD on 20% of the reads at 30% of DRACH sites, against a knockout")
+    for name in ("rna002", "rna004", "rna002_ecoli_23s/ivt"):
+        folder = scratch / f"knockout{options.seed}" / name
+        if "/" in name:
+            files = planted_pair(folder, options.seed, inputs(name))
+        else:
+            files = knockout_pair(folder, options.seed, name)
+        run, rows = scan(scratch, **files)
+        known = pl.read_csv(folder / "sample/site_fractions.tsv", separator="\t", columns=[0, 1, 3])
+        known = known.filter(label="m6A").join(rows, on=["contig", "position"])
+        peaks = table(scratch, "peaks.tsv").filter(status="peak")
+        own = known["position"].to_numpy()[:, None]
+        gaps = abs(own - peaks["position"].to_numpy())
+        gaps[known["contig"].to_numpy()[:, None] != peaks["contig"].to_numpy()] = 99
+        is_found, is_near = (gaps <= 3).any(axis=1), (gaps <= 3).any(axis=0)
+        is_held = (gaps <= 3) & (peaks["start"].to_numpy() <= own) & (own < peaks["end"].to_numpy())
         print(
-            f"  {len(known)} lone 5mC at {share:.0%}, 75 reads a strand and as many of a control: "
-            f"{len(peaks)} peaks, {(nearest == 0).sum()} on the base, {(nearest <= 2).sum()} "
-            f"within 2, {(nearest > 6).sum()} far from any; fractions (10%, 50%, 90%) "
-            f"{np.nanquantile(fractions, [0.1, 0.5, 0.9]).round(2)}"
+            f"  {name}, {known['reads'].median():.0f} deep: {is_found.sum()} of {len(known)} found, "
+            f"{(gaps == 0).sum()} on the base, {is_held.any(axis=1).sum()} within the range "
+            f"(mean width {(peaks['end'] - peaks['start']).mean() or 0:.1f}); "
+            f"{(~is_near).sum()} other peaks; median fraction {peaks['fraction'].median()}; "
+            f"{describe(run) or 'no motif'}"
         )
 
 
-def speed(scratch, megabases):
+def speed(scratch, options):
+    megabases = options.megabases
     print(f"{megabases:g} Mb, repeated under new ids; one thread; sample and control together")
     print(f"  {'':28}{'CPU s/Mb':>9}{'peak MB':>9}{'uncalled4 align':>17}")
     for pair in (
@@ -246,15 +281,17 @@ def uncalled4(name, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (sites, motifs, nulls, simulated, speed)}
+    parts = {part.__name__: part for part in (sites, motifs, nulls, references, community, knockout, speed)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", choices=[*parts, []])
     parser.add_argument("--megabases", type=float, default=20)
+    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--keep", type=Path, help="a folder in which simulated reads are kept")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.parts or parts:
-            parts[name](Path(scratch), options.megabases)
+            parts[name](options.keep or Path(scratch), options)
 
 
 if __name__ == "__main__":
