@@ -1,6 +1,7 @@
 """Samples for `benchmarks/scanning.py`: a bacterial community, and mRNA with a knockout."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pysam
@@ -10,12 +11,15 @@ from modcall.chemistry.pores import get_chemistry
 from modcall.predict.choice import starting_table
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
+from modcall.tables.bundled import canonical_table
 
 COMPLEMENT = str.maketrans("ACGTRYSWKMBDHVN", "TGCAYRSWMKVHDBN")
 
 
 def simulated_reads(folder, mods, chemistry="r9.4", **settings):
     table = starting_table(get_chemistry(chemistry), mods, None, False)
+    # Tables differ in their unmodified levels too, but all genomes pass through one pore.
+    table = replace(table, canonical=canonical_table(table.chemistry).canonical)
     simulate(table, folder, Settings(**settings, signal_format="pod5"), force=True)
     return folder
 

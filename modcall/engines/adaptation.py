@@ -51,7 +51,7 @@ MOST_BASES = 200_000
 LEAST_COVERED = 20_000
 """A run that covers fewer positions is not worth the time, and no signal of it is read."""
 
-_COMMON_MOTIFS = {
+COMMON_MOTIFS = {
     "dna": (Motif("CG", 0), Motif("GATC", 1), Motif("CCWGG", 1)),
     "rna": (Motif("DRACH", 2),),
 }
@@ -112,7 +112,7 @@ def adapt_to_reads(chemistry: Chemistry, reads: Sequence[tuple[Read, Candidates]
     bundled, models, count = signal_models(chemistry), {}, 0
     for rate, model in bundled.items():
         own = [
-            _cut(read, sites.index, _COMMON_MOTIFS[chemistry.molecule])
+            _cut(read, sites.index, COMMON_MOTIFS[chemistry.molecule])
             for read, sites in reads
             if nearest_rate(bundled, read) == rate
         ]

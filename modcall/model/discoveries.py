@@ -20,24 +20,28 @@ HIGHEST_SCORE = 100.0
 
 _BINS_PER_UNIT = 100
 _BINS = int(HIGHEST_SCORE * _BINS_PER_UNIT) + 1
-_DRAWN_IN = 3
-"""A peak near a motif's site is placed on it, so the site has the chances of about 3 positions."""
 _ANCHOR, _FURTHER = 0.03, 0.0075
 """The tail is fitted between the statistics that these fractions of the positions exceed."""
 _OUTLIER_SCORE, _OUTLIER_REACH = 3.0, 5
 
 
 class Tail(NamedTuple):
-    """An exponential upper tail, for a statistic that is in nats, such as a log Bayes factor."""
+    """The upper tail of a statistic that is in nats, such as a log Bayes factor."""
 
     anchor: float = -float(np.log(_ANCHOR))
     """The statistic that `_ANCHOR` of the unmodified positions exceed."""
     scale: float = 1.0
     """It is 1 if the statistic's own model is right, and larger if outliers are commoner."""
+    shape: float = 0.0
+    """Of a generalised Pareto distribution. Above 0, the scale grows along the tail."""
 
     def scores(self, statistics: Singles) -> Singles:
-        nats = (statistics - self.anchor) / self.scale - np.log(_ANCHOR)
-        nats = np.where(statistics < self.anchor, np.minimum(nats, statistics.clip(0)), nats)
+        excess = (statistics - self.anchor) / self.scale
+        if self.shape:
+            excess = np.minimum(excess, np.log1p(self.shape * excess.clip(0)) / self.shape)
+        nats = excess - np.log(_ANCHOR)
+        if not self.shape:  # The statistic is minus the log of a p-value already.
+            nats = np.where(excess < 0, np.minimum(nats, statistics.clip(0)), nats)
         return (nats / np.log(10)).clip(0, HIGHEST_SCORE).astype(np.float32)
 
 
@@ -82,8 +86,11 @@ class QValues:
     def __init__(self, histograms: Iterable[Integers]) -> None:
         counts = sum(histograms, np.zeros(2 * _BINS, np.int64)).reshape(2, _BINS)
         as_good = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
-        p = 10 ** (-np.arange(_BINS) / _BINS_PER_UNIT) * np.array([[1], [_DRAWN_IN]])
-        q = p * as_good[:, :1].clip(1) / as_good.clip(1)
+        p = 10 ** (-np.arange(_BINS) / _BINS_PER_UNIT)
+        unmodified = as_good[:, :1].clip(1).astype(float)
+        # Storey's estimate: most of the sites that score below 0.3 (p > 0.5) are unmodified.
+        unmodified[1] = min(2 * (counts[1, : 3 * _BINS_PER_UNIT // 10].sum() + 1), unmodified[1, 0])
+        q = np.maximum(p * unmodified / as_good.clip(1), p)
         self._q = np.minimum.accumulate(q, axis=1).clip(max=1).ravel()
 
     def spelled(self, scores: Singles, is_site: Stratum = False) -> tuple[list[str], Integers]:

@@ -5,7 +5,7 @@ the differences at its k-mers, and a neighbour is a peak only by what is left.
 """
 
 from heapq import heapify, heappop, heappush
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,22 @@ _FLANKS = 0.8 ** abs(NEAR[1:-1])
 _TEMPERATURE = 2.0
 """Neighbouring differences are correlated, so the log-likelihoods of bases are divided by this."""
 _COVERAGE = 0.95
+_SITE_LOG_ODDS, _USUAL_LOG_ODDS = 7, 2
+
+
+class Priors(NamedTuple):
+    """What is expected at each entry before its reads are seen."""
+
+    log_odds: Singles
+    """That a peak nearby is on this base. It is minus infinity where no test is made."""
+    sides: Integers
+    """At a site of a motif, 0 if the sample has the motif and 1 if the control has; else -1."""
+
+    @classmethod
+    def of(cls, is_tested: NDArray[np.bool_], is_usual: NDArray[np.bool_], sides: Integers) -> Self:
+        """`is_usual` marks the kinds of base that are modified more often than the others."""
+        log_odds = np.where(sides >= 0, _SITE_LOG_ODDS, _USUAL_LOG_ODDS * is_usual)
+        return cls(np.where(is_tested, log_odds, -np.inf).astype(np.float32), sides)
 
 
 class Peaks(NamedTuple):
@@ -98,62 +114,62 @@ class PositionModel(NamedTuple):
         )
 
     def test(
-        self, moments: Moments, found: Differences, splits: Singles, log_priors: Singles
+        self, moments: Moments, found: Differences, splits: Singles, priors: Priors
     ) -> tuple[Peaks, Singles]:
-        """The peaks, and every entry's score for the evidence that they leave to it.
-
-        `log_priors` says how likely each base is to be the one modified at a peak. It is minus
-        infinity where no test is made.
-        """
+        """The peaks, and every entry's score for the evidence that they leave to it."""
         shift, freedoms = self.shift, self.shift.freedoms(moments)
         tail = self.shift_tail
         nats = tail.anchor + tail.scale * (LEAST_SCORE * np.log(10) - Tail().anchor)
         placed, fits, remaining = _explain_shifts(
             shift.squares(found, self.calibration),
             shift.least_statistics(nats)[freedoms],
-            log_priors,
+            priors.log_odds,
             shift,
         )
         scores = tail.scores(shift.nats(remaining, freedoms))
+        # A shift near a motif's site is placed on it, so the site has the chances of 3 positions.
+        scores = (scores - (priors.sides >= 0) * np.float32(np.log10(3))).clip(0)
         odds = np.full(len(placed), np.inf, np.float32)
         if shift.is_paired:
             odds = shift.sample_log_odds(moments, found, self.calibration, placed)
         peaks = Peaks(placed, scores[placed], fits, odds)
         if (is_deep := np.maximum.reduce([s.reads for s in moments.sides]) >= LEAST_READS).any():
-            peaks = self._with_splits(peaks, scores, splits, log_priors)
+            peaks = self._with_splits(peaks, scores, splits, priors)
             scores -= is_deep * np.float32(np.log10(2))  # for making two tests
             scores = scores.clip(0)
-        return peaks._replace(scores=scores[peaks.entries]), scores
+        sides = priors.sides[peaks.entries]
+        odds = peaks.sample_log_odds + np.where(sides >= 0, _SITE_LOG_ODDS * (1 - 2 * sides), 0)
+        return peaks._replace(scores=scores[peaks.entries], sample_log_odds=odds), scores
 
     def _with_splits(
-        self, peaks: Peaks, scores: Singles, splits: Singles, log_priors: Singles
+        self, peaks: Peaks, scores: Singles, splits: Singles, priors: Priors
     ) -> Peaks:
         """A split replaces any weaker peak that shares its k-mers. `scores` is updated to match."""
         factors, reach = splits.max(axis=0), len(NEAR) // 2 + 1
-        own = self.split_tail.scores(factors) * np.isfinite(log_priors)
-        heights = np.zeros_like(scores)
-        heights[peaks.entries] = peaks.scores
-        is_best = own >= maximum_filter1d(own, 2 * reach + 1)
-        nearby = maximum_filter1d(np.maximum(own, heights), 2 * _ECHO_REACH + 1)
-        is_free = (
-            is_best & (own > maximum_filter1d(heights, 2 * reach + 1)) & (own > 3 * _ECHO * nearby)
+        # At a motif's site only the motif's side is tested, and elsewhere both are.
+        sites = np.flatnonzero(priors.sides >= 0)
+        own = self.split_tail.scores(factors) - np.float32(np.log10(len(splits)))
+        own[sites] = self.split_tail.scores(splits[priors.sides[sites], sites])
+        own = own.clip(0) * np.isfinite(priors.log_odds)
+        bonus = priors.log_odds.clip(0) / np.float32(np.log(10))
+        ranked, heights = (own + bonus) * (own > 0), np.zeros_like(scores)
+        heights[peaks.entries] = peaks.scores + bonus[peaks.entries]
+        nearby = maximum_filter1d(np.maximum(ranked, heights), 2 * _ECHO_REACH + 1)
+        best = np.flatnonzero(
+            (ranked >= maximum_filter1d(ranked, 2 * reach + 1))
+            & (ranked > maximum_filter1d(heights, 2 * reach + 1))
+            & (ranked > 3 * _ECHO * nearby)
         )
-        best = np.flatnonzero(is_free & (own > 0))
-        near = best[:, None] + NEAR
-        fits = (factors[near] - factors[best, None]) / _TEMPERATURE
-        bases = best + NEAR[(fits + log_priors[near]).argmax(axis=1)]
-        np.maximum.at(scores, bases[:, None] + NEAR[1:-1], own[best, None] * _FLANKS)
+        np.maximum.at(scores, best[:, None] + NEAR[1:-1], own[best, None] * _FLANKS)
 
-        is_peak = own[best] >= LEAST_SCORE - 0.5
-        best, bases = best[is_peak], bases[is_peak]
-        fits = (factors[bases[:, None] + NEAR] - factors[best, None]) / _TEMPERATURE
-        odds = np.where(splits[0, best] == factors[best], factors[best], -factors[best])
+        best = best[own[best] >= np.where(priors.sides[best] >= 0, 1, LEAST_SCORE - 0.5)]
+        fits = (factors[best[:, None] + NEAR] - factors[best, None]) / _TEMPERATURE
+        odds = np.where(splits[0, best] == factors[best], np.inf, -np.inf).astype(np.float32)
         is_replaced = np.zeros(len(scores), bool)
         is_replaced[best[:, None] + np.arange(-reach, reach + 1)] = True
-        kept = peaks.where(~is_replaced[peaks.entries])
-        added = Peaks(bases, own[best], fits, odds if len(splits) > 1 else np.inf + 0 * odds)
+        kept, added = peaks.where(~is_replaced[peaks.entries]), Peaks(best, own[best], fits, odds)
         both = Peaks._make(np.concatenate([kept[n], added[n]]) for n in range(len(kept)))
-        return both.where(np.unique(both.entries, return_index=True)[1])
+        return both.where(both.entries.argsort(kind="stable"))
 
 
 def _explain_shifts(

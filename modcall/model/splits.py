@@ -12,8 +12,9 @@ noise is a multivariate t. Each hypothesis is fitted by expectation-maximisation
 - some of the sample's reads are, and none of the control's;
 - the same fraction of both is, as when the signal can be aligned in two ways.
 
-The statistic is the log Bayes factor of the second against the better of the others. It needs no
-shifted mean, so it finds a deep site at 20% where position errors hide the mean's shift.
+The statistic is the log Bayes factor of the second against the better of the others, plus the rise
+of the spread between reads. It needs no shifted mean, so it finds a deep site at 20% where position
+errors hide the mean's shift.
 """
 
 from collections.abc import Callable
@@ -47,12 +48,15 @@ _FREEDOM = 7.0
 """Of the noise. A misaligned read is off at several k-mers at once, so they share one scale."""
 _SHARED_SPLITS = 0.1
 """The prior odds that a split is in both samples, and not in one alone."""
-_SCREEN = 1.5
-"""Only positions whose spread is raised by so many standard errors are worth fitting."""
+_SCREEN, _WIDEST = 1.0, 5.0
+"""Only positions whose spread is raised by so many standard errors are worth fitting. The
+rise adds to the statistic, up to the second."""
 _PRIOR_READS = 30
 """A k-mer's noise is shrunk to the run's, as if by so many more reads."""
 _USUAL_TAILS = {True: Tail(0, 2), False: Tail(1.5, 2)}
 """With a control and without, for a run too small to measure: those of simulated RNA."""
+_TAIL_SHAPE = 0.12
+"""As in unmodified simulated runs, between the 97th and the 99.9th percentile."""
 _STEPS = 8
 _LOG_RATIO = 1.92  # half the 95% point of a chi-square
 
@@ -100,9 +104,9 @@ class SplitTest(NamedTuple):
                 factors = self._replicated(entries, side, gather)
                 # The evidence for an artefact grows with depth too, most of all without a control.
                 trusted = MOST_READS if moments.control else LEAST_READS
-                found[side, entries] = np.minimum(
-                    factors, factors / (1 + own.reads[entries] / trusted)
-                )
+                factors = np.minimum(factors, factors / (1 + own.reads[entries] / trusted))
+                # Shifted reads are often misaligned, each in its own way, which only widens them.
+                found[side, entries] = factors + raised[entries].clip(max=_WIDEST) - _WIDEST / 2
         return found
 
     def fractions(self, sample: Levels, control: Levels) -> Singles:
@@ -162,16 +166,15 @@ class SplitTest(NamedTuple):
 
 
 def fit_split_tail(statistics: Singles) -> Tail:
-    """The null distribution of the larger of the sides' statistics, which has a heavy tail.
+    """The null distribution of one side's statistic, which has a heavy tail.
 
     Where the signal can be aligned in two ways, unmodified reads split too. With a control, the
     side that has fewer splits stands for the null. Without one, every split must.
     """
-    if len(statistics) == 1:
-        return fit_tail(statistics[0], Tail(0, 1)) or _USUAL_TAILS[False]
-    tails = [fit_tail(side, Tail(-2, 1)) or _USUAL_TAILS[True] for side in statistics]
-    anchor, scale = min(tails, key=lambda tail: tail.anchor + 3 * tail.scale)
-    return Tail(anchor + scale * float(np.log(2)), scale)
+    is_paired = len(statistics) > 1
+    least = Tail(-2 * is_paired, 1)
+    tails = [fit_tail(side, least) or _USUAL_TAILS[is_paired] for side in statistics]
+    return min(tails, key=lambda tail: tail.anchor + 3 * tail.scale)._replace(shape=_TAIL_SHAPE)
 
 
 @kernel

@@ -25,7 +25,7 @@ from modcall.reads.regions import parse_region
 from modcall.scanning.findings import Record, motifs_table
 from modcall.scanning.folder import File
 from modcall.scanning.identity import Identified, known_modifications
-from modcall.scanning.motifs import Found, motifs_of_peaks
+from modcall.scanning.motifs import Found, common_patterns, motifs_of_peaks
 from modcall.scanning.pileup import Evidence, Window
 from modcall.scanning.pool import Pool
 from modcall.scanning.positions import BEST_PEAKS, COLUMNS, PEAK_COLUMNS, Positions
@@ -62,7 +62,7 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     search = MotifSearch(evidence, pool, bins, priors)
     motifs = measure(search.run(named, stage.folder("search"), threads), "contigs")
     motifs = _without_variations(motifs, search)
-    model = fit_position_model(evidence, _modified(motifs))
+    model = fit_position_model(evidence, [*_modified(motifs)])
     positions, counted, q_values = count([None] * len(windows), "counts")
 
     seen = {motif.record["motif"] for motif, _ in motifs}
@@ -108,8 +108,10 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     return run
 
 
-def _modified(motifs: Sequence[Measured]) -> list[Motif]:
-    return [motif.template.motif for motif, _ in motifs if motif.record["is_found"]]
+def _modified(motifs: Sequence[Measured]) -> dict[Motif, int]:
+    """The motifs that were found, each with its side."""
+    templates = (motif.template for motif, _ in motifs if motif.record["is_found"])
+    return {one.motif: int(one.is_in_control) for one in templates}
 
 
 def _measure_contigs(
@@ -181,19 +183,19 @@ def _without_variations(motifs: Sequence[Measured], search: MotifSearch) -> list
 def _shared_by_peaks(
     counted: Sequence[Shard], q_values: QValues, evidence: Evidence
 ) -> Iterator[Found]:
-    """The motifs of the best significant peaks that no motif has explained yet."""
+    """The motifs of the best peaks that no motif has explained yet."""
     scores, fits = np.zeros(0, np.float32), np.zeros((0, len(NEAR)), np.float32)
     contexts, composition = np.zeros((0, len(AROUND)), np.uint8), np.ones(4)
     for shard in counted:
         scores = np.append(scores, shard.array("peak_scores", np.float32))
         fits = np.vstack([fits, shard.array("peak_fits", np.float32).reshape(-1, len(NEAR))])
         contexts = np.vstack([contexts, shard.array("peak_contexts").reshape(-1, len(AROUND))])
-        best = np.argsort(-scores, kind="stable")[
-            : min(q_values.are_significant(scores).sum(), 1000)
-        ]
+        significant = int(q_values.are_significant(scores).sum())
+        best = np.argsort(-scores, kind="stable")[: np.clip(significant, 100, 1000)]
         scores, fits, contexts = scores[best], fits[best], contexts[best]
         composition += shard.summary["composition"]
-    return motifs_of_peaks(contexts, fits, composition / composition.sum(), bool(evidence.controls))
+    common, is_paired = common_patterns(evidence.chemistry.molecule), bool(evidence.controls)
+    return motifs_of_peaks(contexts, fits, int(q_values.are_significant(scores).sum()), composition / composition.sum(), is_paired, common)
 
 
 def _contig_table(

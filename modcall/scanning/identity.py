@@ -285,7 +285,9 @@ class _Bench:
 
     def _shifts(self, modification: Modification, motif: Motif) -> Singles:
         table = _table(self._chemistry, modification)
-        return _predicted(table, self._tracks.bases, self._matches(motif), self._sites)
+        shifts = _predicted(table, self._tracks.bases, self._matches(motif), self._sites)
+        # The tracks are centred on 0, which matters if a common motif shifts most positions.
+        return shifts - shifts[:, [0, -1]].mean()
 
     def _reach(self, offset: int) -> Singles:
         """How far a modified base at this offset could shift each cell."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
+from math import log10
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from scipy.special import fdtrc, softmax
 
 from modcall.chemistry.bases import Codes
+from modcall.chemistry.pores import Molecule
+from modcall.engines.adaptation import COMMON_MOTIFS
 from modcall.kernels import Indices, Singles
 from modcall.model.peaks import NEAR
 from modcall.scanning.pileup import PAD
@@ -24,6 +27,7 @@ from modcall.scanning.tracks import (
     Tracks,
     moved,
     shared_error,
+    to_pattern,
 )
 
 LEAST_SCORE = 2.0
@@ -45,10 +49,11 @@ class Found(NamedTuple):
     """If it is not 0, only so many of its sites are thought to be modified."""
 
 
-def find_motifs(tracks: Tracks, least_score: float) -> list[Found]:
+def find_motifs(tracks: Tracks, least_score: float, common: Sequence[Pattern]) -> list[Found]:
     """Refine the best words letter by letter, keep the best result, mask its sites, and repeat."""
     found = list[Found]()
     while len(found) < 20 and (best := _best_motif(tracks, least_score)):
+        best = _as_common(tracks, best, common)
         tracks = tracks.without(tracks.sites(best.pattern))
         while joined := next(filter(None, (_joined(one, best) for one in found)), None):
             found.remove(joined[0])
@@ -69,6 +74,11 @@ def refined(tracks: Tracks, found: Found) -> Found | None:
     return _judged(tracks, pattern, _search_cost(pattern), found.origin)
 
 
+def common_patterns(molecule: Molecule) -> list[Pattern]:
+    """The well-known motifs. Trying them needs no correction for a search."""
+    return [to_pattern(motif) for motif in COMMON_MOTIFS[molecule]]
+
+
 def single_bases(pattern: Pattern) -> list[int]:
     """The offsets of the letters that stand for one base, and so may be the modified one."""
     return [at for at, bits in pattern.items() if bits.bit_count() == 1]
@@ -84,18 +94,30 @@ def significance(tracks: Tracks, pattern: Pattern, error_factor: float = 1) -> f
     """Minus log10 of the p-value of the mean differences at a pattern's sites.
 
     They are compared with chance, and with the error of the table that the pattern's k-mers share.
+    The other genomes of a community show that error, so a difference from them is believed sooner.
     """
     sites = tracks.contexts(pattern)
     if len(sites) < LEAST_SITES:
         return 0.0
     profile, relevance = tracks.profile(sites), tracks.relevance
     shared = error_factor * tracks.systematic * shared_error(_letters_near(pattern))
-    variances = profile.sampling + shared
-    statistic = (relevance * tracks.squares(profile) / variances).sum()
-    # The size of the table's errors has 20 degrees of freedom. Neighbouring cells are correlated,
-    # which leaves 60% of theirs.
-    freedom = min(20 / (relevance * shared / variances).sum() ** 2, 2 * len(sites))
-    return float(-np.log10(max(fdtrc(0.6 / (relevance**2).sum(), freedom, statistic), 1e-300)))
+
+    def score(squares: Singles, sampling: Singles, shared: Singles) -> float:
+        variances = sampling + shared
+        statistic = (relevance * squares / variances).sum()
+        # The size of the table's errors has 20 degrees of freedom. Neighbouring cells are
+        # correlated, which leaves 60% of theirs.
+        freedom = min(20 / (relevance * shared / variances).sum() ** 2, 2 * len(sites))
+        return float(-np.log10(max(fdtrc(0.6 / (relevance**2).sum(), freedom, statistic), 1e-300)))
+
+    squares = tracks.squares(profile)
+    found = score(squares, profile.sampling, shared)
+    if (others := tracks.background) and found > LEAST_SCORE and error_factor == 1:
+        usual = others.profile(others.contexts(pattern))
+        squares = np.minimum(squares, (profile.means - usual.means) ** 2)
+        # Genomes differ in composition, so a quarter of the error's variance may remain.
+        found = max(found, score(squares, profile.sampling + usual.sampling, shared / 4))
+    return found
 
 
 def relative_shift(tracks: Tracks, other: Tracks, pattern: Pattern) -> float:
@@ -126,6 +148,18 @@ def _best_motif(tracks: Tracks, least_score: float) -> Found | None:
         if best.score >= least_score:
             return best
     return None
+
+
+def _as_common(tracks: Tracks, found: Found, common: Sequence[Pattern]) -> Found:
+    """A well-known motif in place of a slightly wider one, if it scores higher without a search.
+
+    If the other sites are modified too, they are found next, and joined to it again.
+    """
+    for pattern in common:
+        places = [moved(pattern, at) for at in pattern]
+        if any(overlap(p, found.pattern) == 1 and overlap(found.pattern, p) >= 0.5 for p in places):
+            found = max(found, _judged(tracks, pattern, log10(len(common))), key=itemgetter(1))
+    return found
 
 
 def _other_strand(tracks: Tracks, found: Found) -> Found | None:
@@ -227,19 +261,25 @@ def _letter_gains(tracks: Tracks, pattern: Pattern, flank: np.ndarray) -> np.nda
     fit = -0.5 * ((means - _MEMBERS * shift) ** 2 / variances + np.log(variances)).sum(axis=2)
     is_alone = [at - 1 not in pattern and at + 1 not in pattern for at in flank.tolist()]
     fit -= _COSTS + 2 * np.outer(is_alone, _COSTS > 0)
+    # Where every copy of a base is modified, lone ones stand out most. That is no motif, so no
+    # letter may exclude just that base.
+    if pattern.get(0, ANY).bit_count() == 1:
+        fit[:, (ANY ^ pattern[0]) - 1] = -1e9
     present = [pattern.get(at, ANY) - 1 for at in flank.tolist()]
     return fit - fit[np.arange(len(fit)), present, None]
 
 
 def motifs_of_peaks(
-    contexts: Codes, log_likelihoods: Singles, composition: NDArray[np.float64], is_paired: bool
+    contexts: Codes, log_likelihoods: Singles, significant: int, composition: NDArray[np.float64], is_paired: bool, common: Sequence[Pattern]
 ) -> Iterator[Found]:
     """Motifs that are commoner at peaks than in sequence of this base composition.
 
     `contexts` has the bases `AROUND` each peak, and `log_likelihoods` says which of those `NEAR`
     it is the modified one. This finds a motif with too few modified sites to shift its mean.
+    New motifs are sought only in the first peaks, which are `significant`; the `common` ones in all.
     """
     distinct = np.unique(contexts, axis=0, return_index=True)[1]
+    is_significant = distinct < significant
     offsets = np.arange(AROUND[0] - NEAR[0], AROUND[-1] - NEAR[-1] + 1)
     # By peak, candidate base and offset from it.
     bases = contexts[distinct][:, AROUND[-1] + NEAR[:, None] + offsets] & 3
@@ -260,21 +300,29 @@ def motifs_of_peaks(
             for at in sorted(offsets[offsets != 0].tolist(), key=abs):
                 rest = by_base(_with_letter(pattern, at, ANY))
                 fits = gains((ratios[:, bases[..., at - offsets[0]]] * rest).sum(axis=2))
+                fits[(ANY ^ pattern[0]) - 1] = -np.inf  # as in `_letter_gains`
                 is_beside = at - 1 in pattern or at + 1 in pattern
                 best = (fits - _COSTS * (0.5 if is_beside else 1.2)).argmax()
                 pattern = _with_letter(pattern, at, int(best) + 1)
-        return float(gains(by_base(pattern).sum(axis=1))) / np.log(10) - _search_cost(
-            pattern
-        ), pattern
+        return judged(pattern, _search_cost(pattern))
 
-    while len(bases) >= LEAST_SITES:
-        starts: Sequence[Pattern] = [
-            {0: 1 << a, at: 1 << b} for a in range(4) for b in range(4) for at in (-1, 1)
-        ]
-        starts = sorted(starts, key=lambda start: -gains(by_base(start).sum(axis=1)))[:6]
-        score, pattern = max(map(climb, starts), key=itemgetter(0))
-        is_explained = by_base(pattern).sum(axis=1) > 1
-        if score < LEAST_SCORE or len(pattern) < 2 or not is_explained.any():
-            return
-        yield Found(pattern, score, is_paired, "peaks", int(is_explained.sum()))
-        bases, weights = bases[~is_explained], weights[~is_explained]
+    def judged(pattern: Pattern, cost: float) -> tuple[float, Pattern]:
+        return float(gains(by_base(pattern).sum(axis=1)) / np.log(10) - cost), pattern
+
+    def best_new() -> tuple[float, Pattern]:
+        starts = [{0: 1 << a, at: 1 << b} for a in range(4) for b in range(4) for at in (-1, 1)]
+        starts.sort(key=lambda start: -gains(by_base(start).sum(axis=1)))
+        return max(map(climb, starts[:6]), key=itemgetter(0))
+
+    def best_common() -> tuple[float, Pattern]:
+        return max((judged(one, log10(len(common))) for one in common), key=itemgetter(0))
+
+    for choose in (best_common, best_new):
+        while len(bases) >= LEAST_SITES:
+            score, pattern = choose()
+            is_left = by_base(pattern).sum(axis=1) <= 1
+            if score < LEAST_SCORE + 1 or len(pattern) < 2 or is_left.all():
+                break
+            yield Found(pattern, score, is_paired, "peaks", int((~is_left).sum()))
+            bases, weights, is_significant = (x[is_left] for x in (bases, weights, is_significant))
+        bases, weights, is_significant = (x[is_significant] for x in (bases, weights, is_significant))

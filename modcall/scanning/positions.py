@@ -1,6 +1,6 @@
 """A worker's part of a scan: from one window's pileup to its peaks and its rows of the results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
@@ -15,7 +15,7 @@ from modcall.files import compress
 from modcall.formats.rows import Kmers, Numbers, Words, format_rows
 from modcall.kernels import Integers, Singles
 from modcall.model.discoveries import HIGHEST_SCORE, QValues, count_scores
-from modcall.model.peaks import LEAST_SCORE, Peaks, PositionModel
+from modcall.model.peaks import LEAST_SCORE, Peaks, PositionModel, Priors
 from modcall.model.shifts import ERRORS, FEATURES, LEVEL, MISFIT, REACH, Differences
 from modcall.model.splits import LEAST_READS, UNTESTED
 from modcall.model.variants import is_variant
@@ -73,7 +73,8 @@ class _Reported(NamedTuple):
 class Positions:
     evidence: Evidence
     model: PositionModel
-    motifs: Sequence[Motif]
+    motifs: Mapping[Motif, int]
+    """Each has its side: 0 for the sample, and 1 for the control."""
     regions: Spans
     side_names: Sequence[str]
     """With `--between`, those of B and A, of which either may be modified. Otherwise empty."""
@@ -190,19 +191,16 @@ class Positions:
         else:
             splits = self.model.splits(pile.moments, found, pile.gather)
         is_tested = (pile.moments.depth > 0) & (pile.bases < 4)
-        # A peak is placed on a motif's base if it can be. In DNA, G and T are seldom modified.
-        log_priors = (
-            2 * np.float32(self.evidence.chemistry.molecule == "dna") * is_any_of(pile.bases, "AC")
-        )
         motifs = np.zeros(len(pile.bases), np.int64)
         for number, motif in reversed([*enumerate(self.motifs, 1)]):
             motifs[motif.find(pile.bases)] = number
-        log_priors[motifs > 0] = 7
-        log_priors[~is_tested] = -np.inf
-        peaks, scores = self.model.test(pile.moments, found, splits, log_priors)
+        # In DNA, G and T are seldom modified.
+        is_usual = is_any_of(pile.bases, "AC") & (pile.chemistry.molecule == "dna")
+        priors = Priors.of(is_tested, is_usual, np.array([-1, *self.motifs.values()])[motifs])
+        peaks, scores = self.model.test(pile.moments, found, splits, priors)
         is_wanted = is_tested & pile.is_inside & self.regions.holds(pile.points)
         peaks = peaks.where(is_wanted[peaks.entries])
-        return _Scored(pile, found, splits, peaks, scores, motifs, log_priors, is_wanted)
+        return _Scored(pile, found, splits, peaks, scores, motifs, priors.log_odds, is_wanted)
 
     def _report(self, scored: _Scored, q_values: QValues) -> _Reported:
         """The significant peaks, and any weaker ones at which the basecalls show a variant."""

@@ -5,6 +5,7 @@ itself. All contigs are then searched together, for motifs that are too rare on 
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +25,7 @@ from modcall.scanning.identity import Identified, identify
 from modcall.scanning.motifs import (
     LEAST_SCORE,
     Found,
+    common_patterns,
     find_motifs,
     refined,
     relative_shift,
@@ -121,10 +123,11 @@ class MotifSearch:
                 control, windows, _calibrate(control, _calibration_windows(control))
             )
         self._calibration = _calibrate(self.evidence, _calibration_windows(self.evidence))
+        self._whole = Tracks.of(self.evidence, self._windows(0), self._calibration)
         self._tracks = lru_cache(1)(self._load)
 
     def run(self, named: Sequence[Motif], folder: Path, threads: int) -> list[Identified]:
-        """The motifs of all units, the best first. Each is identified where it scores highest."""
+        """The motifs of all units, the best first. Each is identified in its largest unit."""
 
         def search(number: int, known: Sequence[Found] = ()) -> Packed:
             tracks = self._tracks(number)
@@ -135,7 +138,7 @@ class MotifSearch:
                     np.concatenate([tracks.sites(one.pattern) for one in known])
                 )
             found += find_motifs(
-                tracks, LEAST_SCORE + (np.log10(len(self._units)) if number else 0)
+                tracks, LEAST_SCORE + (np.log10(len(self._units)) if number else 0), common_patterns(self.evidence.chemistry.molecule)
             )
             return {"found": [[[*one.pattern.items()], *one[1:]] for one in found]}, {}
 
@@ -153,7 +156,12 @@ class MotifSearch:
         )
 
         best = dict[str, tuple[int, Found]]()
-        for number, one in sorted(pairs, key=lambda pair: -pair[1].score):
+        sizes = [self.evidence.contig_positions[unit.contigs].sum() for unit in self._units]
+
+        def merit(pair: tuple[int, Found]) -> float:
+            return pair[1].score if pair[1].origin == "named" else sizes[pair[0]]
+
+        for number, one in sorted(pairs, key=merit, reverse=True):
             motif = to_motif(one.pattern)
             best.setdefault(str(motif) if one.origin == "named" else motif.pattern, (number, one))
         tasks = sorted(best.values(), key=lambda pair: pair[0])
@@ -199,7 +207,10 @@ class MotifSearch:
         return spread_over(self.evidence.windows(spans if number else None), SEARCHED_POSITIONS)
 
     def _load(self, number: int) -> Tracks:
-        return Tracks.of(self.evidence, self._windows(number), self._calibration)
+        if not number:
+            return self._whole
+        own = Tracks.of(self.evidence, self._windows(number), self._calibration)
+        return replace(own, background=self._whole)
 
 
 def _units(evidence: Evidence, bins: Mapping[str, str]) -> list[Unit]:

@@ -45,6 +45,8 @@ class Tracks:
     that each has the level's variance, of which the weight is the inverse."""
     systematic: Singles
     """For each of the three, the variance of the error that one k-mer has wherever it occurs."""
+    background: "Tracks | None" = None
+    """Those of the whole community, if these are of one of its members."""
 
     @classmethod
     def of(
