@@ -107,9 +107,7 @@ def knockout_pair(folder, seed, chemistry="rna002", fraction=0.2):
         settings |= {"count": 1600, "length": 20_000, "chemistry": chemistry}
         sites = {"pattern": "sites", "share": 0.3, "site_fraction": (fraction, fraction)}
         simulated_reads(folder / "sample", ["m6A"], **settings, **sites, seed=seed)
-        simulated_reads(
-            folder / "control", ["m6A"], **settings, share=0, seed=seed + 5000
-        )
+        simulated_reads(folder / "control", ["m6A"], **settings, share=0, seed=seed + 5000)
     return {"reads": folder / "sample/pod5", "control_reads": folder / "control/pod5"}
 
 

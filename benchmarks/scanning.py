@@ -206,7 +206,9 @@ def community(scratch, options):
         pairs = rows.filter(contig=f"{name}_plasmid").join(
             rows.filter(pl.col("contig").is_in([*truth])), on="motif", suffix="_host"
         )
-        gap = (pl.col("fraction") - pl.col("fraction_host")) / (pl.col("high") - pl.col("low") + 0.2)
+        gap = (pl.col("fraction") - pl.col("fraction_host")) / (
+            pl.col("high") - pl.col("low") + 0.2
+        )
         distances = pairs.group_by("contig_host").agg((gap**2).mean()).sort("fraction")
         right += distances[0, 0] == name
     print(f"  {right} of {len(truth)} plasmids go to their own host")
@@ -223,15 +225,17 @@ def knockout(scratch, options):
         run, rows = scan(scratch, **files)
         known = pl.read_csv(folder / "sample/site_fractions.tsv", separator="\t", columns=[0, 1, 3])
         known = known.filter(label="m6A").join(rows, on=["contig", "position"])
-        peaks = table(scratch, "peaks.tsv").filter(status="peak")
+        peaks = table(scratch, "peaks.tsv").cast({"start": int, "end": int, "position": int})
+        peaks = peaks.filter(status="peak")
         own = known["position"].to_numpy()[:, None]
         gaps = abs(own - peaks["position"].to_numpy())
         gaps[known["contig"].to_numpy()[:, None] != peaks["contig"].to_numpy()] = 99
         is_found, is_near = (gaps <= 3).any(axis=1), (gaps <= 3).any(axis=0)
         is_held = (gaps <= 3) & (peaks["start"].to_numpy() <= own) & (own < peaks["end"].to_numpy())
         print(
-            f"  {name}, {known['reads'].median():.0f} deep: {is_found.sum()} of {len(known)} found, "
-            f"{(gaps == 0).sum()} on the base, {is_held.any(axis=1).sum()} within the range "
+            f"  {name}, {known['reads'].median():.0f} deep: "
+            f"{is_found.sum()} of {len(known)} found, {(gaps == 0).sum()} on the base, "
+            f"{is_held.any(axis=1).sum()} within the range "
             f"(mean width {(peaks['end'] - peaks['start']).mean() or 0:.1f}); "
             f"{(~is_near).sum()} other peaks; median fraction {peaks['fraction'].median()}; "
             f"{describe(run) or 'no motif'}"
@@ -281,7 +285,10 @@ def uncalled4(name, scratch):
 
 
 def main():
-    parts = {part.__name__: part for part in (sites, motifs, nulls, references, community, knockout, speed)}
+    parts = {
+        part.__name__: part
+        for part in (sites, motifs, nulls, references, community, knockout, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", choices=[*parts, []])
     parser.add_argument("--megabases", type=float, default=20)

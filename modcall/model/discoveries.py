@@ -88,8 +88,8 @@ class QValues:
         as_good = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
         p = 10 ** (-np.arange(_BINS) / _BINS_PER_UNIT)
         unmodified = as_good[:, :1].clip(1).astype(float)
-        # Storey's estimate: most of the sites that score below 0.3 (p > 0.5) are unmodified.
-        unmodified[1] = min(2 * (counts[1, : 3 * _BINS_PER_UNIT // 10].sum() + 1), unmodified[1, 0])
+        # Storey's estimate: nine unmodified sites in ten score below 1.
+        unmodified[1] = min((counts[1, :_BINS_PER_UNIT].sum() + 1) / 0.9, unmodified[1, 0])
         q = np.maximum(p * unmodified / as_good.clip(1), p)
         self._q = np.minimum.accumulate(q, axis=1).clip(max=1).ravel()
 

@@ -4,13 +4,14 @@ A modification shifts several k-mers, so its neighbours stand out too. Best firs
 the differences at its k-mers, and a neighbour is a peak only by what is left.
 """
 
+from dataclasses import replace
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter1d
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from modcall.kernels import Integers, Singles
 from modcall.model.discoveries import Tail, fit_tail_without_outliers
@@ -32,6 +33,7 @@ _FLANKS = 0.8 ** abs(NEAR[1:-1])
 _TEMPERATURE = 2.0
 """Neighbouring differences are correlated, so the log-likelihoods of bases are divided by this."""
 _COVERAGE = 0.95
+_SPLIT_SHARE, _SPLIT_DEPTH = 0.7, 100
 _SITE_LOG_ODDS, _USUAL_LOG_ODDS = 7, 2
 
 
@@ -106,7 +108,7 @@ class PositionModel(NamedTuple):
     ) -> "PositionModel":
         """The last axis of each array runs over the same consecutive entries."""
         scale = np.median(statistics[is_null]).clip(0.6, 1.3) if is_null.any() else 1.3
-        shift = ShiftTest(self.shift.footprint, self.shift.is_paired, float(scale))
+        shift = replace(self.shift, scale=float(scale))
         return self._replace(
             shift=shift,
             shift_tail=fit_tail_without_outliers(shift.nats(statistics, freedoms), is_null),
@@ -133,24 +135,39 @@ class PositionModel(NamedTuple):
         if shift.is_paired:
             odds = shift.sample_log_odds(moments, found, self.calibration, placed)
         peaks = Peaks(placed, scores[placed], fits, odds)
-        if (is_deep := np.maximum.reduce([s.reads for s in moments.sides]) >= LEAST_READS).any():
-            peaks = self._with_splits(peaks, scores, splits, priors)
-            scores -= is_deep * np.float32(np.log10(2))  # for making two tests
-            scores = scores.clip(0)
+        # The two tests share each position's error rate. Only many reads can show a split, so its
+        # share grows with the depth.
+        depth = np.maximum.reduce([side.reads for side in moments.sides])
+        share = (depth >= LEAST_READS) * _SPLIT_SHARE * depth**2 / (depth**2 + _SPLIT_DEPTH**2)
+        if share.any():
+            scores = (scores + np.log10(1 - share, dtype=np.float32)).clip(0)
+            peaks = self._with_splits(
+                peaks._replace(scores=scores[placed]), scores, splits, share, priors
+            )
         sides = priors.sides[peaks.entries]
         odds = peaks.sample_log_odds + np.where(sides >= 0, _SITE_LOG_ODDS * (1 - 2 * sides), 0)
         return peaks._replace(scores=scores[peaks.entries], sample_log_odds=odds), scores
 
     def _with_splits(
-        self, peaks: Peaks, scores: Singles, splits: Singles, priors: Priors
+        self,
+        peaks: Peaks,
+        scores: Singles,
+        splits: Singles,
+        share: NDArray[np.floating],
+        priors: Priors,
     ) -> Peaks:
         """A split replaces any weaker peak that shares its k-mers. `scores` is updated to match."""
         factors, reach = splits.max(axis=0), len(NEAR) // 2 + 1
-        # At a motif's site only the motif's side is tested, and elsewhere both are.
+        # At a motif's site only the motif's side is tested, and elsewhere both share the test.
         sites = np.flatnonzero(priors.sides >= 0)
-        own = self.split_tail.scores(factors) - np.float32(np.log10(len(splits)))
-        own[sites] = self.split_tail.scores(splits[priors.sides[sites], sites])
-        own = own.clip(0) * np.isfinite(priors.log_odds)
+        by_side = self.split_tail.scores(splits)
+        shares = expit(self.shift.sample_prior * np.array([[1], [-1]])) if splits[1:].size else 1
+        weighted = by_side + np.log10(shares, dtype=np.float32)
+        own, sides = weighted.max(axis=0), weighted.argmax(axis=0)
+        own[sites], sides[sites] = by_side[priors.sides[sites], sites], priors.sides[sites]
+        own = (own + np.log10(share + 1e-30, dtype=np.float32)).clip(0) * np.isfinite(
+            priors.log_odds
+        )
         bonus = priors.log_odds.clip(0) / np.float32(np.log(10))
         ranked, heights = (own + bonus) * (own > 0), np.zeros_like(scores)
         heights[peaks.entries] = peaks.scores + bonus[peaks.entries]
@@ -164,7 +181,7 @@ class PositionModel(NamedTuple):
 
         best = best[own[best] >= np.where(priors.sides[best] >= 0, 1, LEAST_SCORE - 0.5)]
         fits = (factors[best[:, None] + NEAR] - factors[best, None]) / _TEMPERATURE
-        odds = np.where(splits[0, best] == factors[best], np.inf, -np.inf).astype(np.float32)
+        odds = np.where(sides[best], -np.inf, np.inf).astype(np.float32)
         is_replaced = np.zeros(len(scores), bool)
         is_replaced[best[:, None] + np.arange(-reach, reach + 1)] = True
         kept, added = peaks.where(~is_replaced[peaks.entries]), Peaks(best, own[best], fits, odds)

@@ -284,6 +284,8 @@ class ShiftTest:
 
     footprint: Footprint
     is_paired: bool
+    sample_prior: float
+    """With a control, the log odds that the modified side at a peak is the sample."""
     scale: float = 1.0
     """The median statistic of this run."""
 
@@ -309,8 +311,12 @@ class ShiftTest:
             2 * ERROR_FREEDOM
         ) + 1e-4
         squares = np.log1p(squares * heaviness) / heaviness
-        if not self.is_paired:  # Only a rise of the misfit counts, and so it counts for more.
-            squares[MISFIT] *= 1.5 * (found.values[MISFIT] > 0)
+        # Only a rise of the misfit and the errors on one side counts, and so it counts for more.
+        signs = np.sign(found.values[MISFIT:])
+        if self.is_paired:
+            lean = weighted_sums(signs * squares[MISFIT:], self.weights[MISFIT:].copy())
+            signs *= np.sign(lean + 0.4 * self.sample_prior)
+        squares[MISFIT:] *= 1.5 * (signs > 0)
         return squares.astype(np.float32, copy=False)
 
     def statistics(self, squares: Singles) -> Singles:
@@ -351,7 +357,8 @@ class ShiftTest:
         rises = found.values[MISFIT:, near]
         rises = np.sign(rises) * student_cost(rises**2 / found.variances[MISFIT:, near])
         evidence = np.vstack([(own - other) * moments.is_seen[near], rises])
-        return np.einsum("fek,fk->e", evidence, self.weights / self.weights.max()) / 2
+        weights = self.weights / self.weights.max()
+        return np.einsum("fek,fk->e", evidence, weights) / 2 + self.sample_prior
 
 
 def student_cost(squares: Singles) -> Singles:
@@ -359,7 +366,7 @@ def student_cost(squares: Singles) -> Singles:
     return (ERROR_FREEDOM + 1) / 2 * np.log1p(squares / ERROR_FREEDOM)
 
 
-def weighted_sums(values: Singles, weights: Singles) -> Singles:
+def weighted_sums(values: NDArray[np.floating], weights: Singles) -> Singles:
     """For each entry, the sum over the features and over the entries up to `REACH` away."""
     total = np.zeros(values.shape[1], np.float32)
     _add_weighted(values.astype(np.float32, copy=False), weights, total)

@@ -41,6 +41,8 @@ UNTESTED = -20.0
 
 _EFFECT = 3.0
 """The expected length of an effect, in SDs of one read."""
+_EFFECT_SPREAD = 0.3
+"""An effect varies between reads by this fraction, as the alignment absorbs more or less of it."""
 _LEAST_SENSITIVITY = 0.2
 _LEAST_FRACTION, _MOST_FRACTION = 0.15, 0.6
 """Smaller splits are mostly misaligned reads, and the test of the mean finds larger ones."""
@@ -295,20 +297,28 @@ def _fit(
     """
     size, is_paired, total = len(effects), len(x) > count, 0.0
     sums, inverse = np.zeros((2, 2, 2, size)), np.zeros(size)
-    squares, counts = np.zeros(size), np.zeros(size)
+    squares, counts, narrowing = np.zeros(size), np.zeros(size), np.ones(size)
     for step in range(steps + 1):
         sums[:], squares[:], counts[:], total, modified = 0, 0, 0, 0.0, 0.0
         for k in range(size):
             inverse[k] = 1 / ((_FREEDOM - 2) * fit[3, k])
+            narrowing[k] = 1 / (1 + (_EFFECT_SPREAD * fit[2, k]) ** 2 / fit[3, k])
+        height = np.sqrt(narrowing.prod())
         for read in range(len(x)):
             side, plain_cost, shifted_cost, power = int(read >= count), 1.0, 1.0, _FREEDOM / 2
             prior = other_fraction if side else fraction
             for k in range(size):
                 residual = x[read, k] - fit[side, k]
                 plain_cost += seen[read, k] * residual**2 * inverse[k]
-                shifted_cost += seen[read, k] * (residual - fit[2, k]) ** 2 * inverse[k]
+                shifted_cost += (
+                    seen[read, k] * (residual - fit[2, k]) ** 2 * inverse[k] * narrowing[k]
+                )
                 power += seen[read, k] / 2
-            odds = prior / (1 - prior) * (plain_cost / shifted_cost) ** power if prior else 0.0
+            odds = (
+                height * prior / (1 - prior) * (plain_cost / shifted_cost) ** power
+                if prior
+                else 0.0
+            )
             state = odds / (1 + odds)
             modified += state
             if step == steps:
@@ -319,10 +329,12 @@ def _fit(
                 if seen[read, k]:
                     sums[side, 0, 0, k] += zero
                     sums[side, 0, 1, k] += zero * x[read, k]
-                    sums[side, 1, 0, k] += one
-                    sums[side, 1, 1, k] += one * x[read, k]
+                    sums[side, 1, 0, k] += one * narrowing[k]
+                    sums[side, 1, 1, k] += one * narrowing[k] * x[read, k]
                     residual = x[read, k] - fit[side, k]
-                    squares[k] += zero * residual**2 + one * (residual - fit[2, k]) ** 2
+                    squares[k] += (
+                        zero * residual**2 + one * narrowing[k] * (residual - fit[2, k]) ** 2
+                    )
                     counts[k] += 1
         if step == steps:
             break

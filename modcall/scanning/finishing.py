@@ -62,7 +62,7 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     search = MotifSearch(evidence, pool, bins, priors)
     motifs = measure(search.run(named, stage.folder("search"), threads), "contigs")
     motifs = _without_variations(motifs, search)
-    model = fit_position_model(evidence, [*_modified(motifs)])
+    model = fit_position_model(evidence, [*_modified(motifs)], bool(settings.get("between")))
     positions, counted, q_values = count([None] * len(windows), "counts")
 
     seen = {motif.record["motif"] for motif, _ in motifs}
@@ -82,6 +82,7 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     join(written, "peaks", stage.result(File.PEAKS), _line(PEAK_COLUMNS))
     join(written, "bed", stage.result(File.BED), b"")
 
+    motifs = _with_final_fractions(motifs, written)
     by_base = np.sum([[0] * 4, *(shard.summary["peak_bases"] for shard in written)], axis=0)
     errors = model.calibration.systematic.astype(float).round(3).tolist()
     run = run | _totals(written, "peaks", "variants", "control_peaks")
@@ -121,13 +122,11 @@ def _measure_contigs(
     folder: Path,
     threads: int,
 ) -> list[Measured]:
-    """Every motif on every contig. A lone contig's figures are the motif's own."""
+    """Every motif on every contig."""
     covered = np.flatnonzero(evidence.contig_positions)
     if len(covered) < 2 or not motifs:
-        figures = ("sites", "fraction", "low", "high")
         return [
-            (one, np.array([[covered[0], *(one.record[name] for name in figures)]]))
-            for one in motifs
+            (one, np.array([[covered[0], one.record["sites"], *one.group.rate]])) for one in motifs
         ]
 
     def curves(window: Window) -> tuple[dict[str, Any], dict[str, bytes]]:
@@ -143,19 +142,28 @@ def _measure_contigs(
         rows = parts[starts]
         for name in ("sites", "curve") * bool(len(rows)):
             rows[name] = np.add.reduceat(parts[name], starts)
-        measured.append(
-            (
-                motif,
-                np.column_stack(
-                    [
-                        rows["contig"],
-                        rows["sites"],
-                        *(motif.correction * own_rates(motif.group, rows)).clip(max=1),
-                    ]
-                ),
-            )
-        )
+        rates = own_rates(motif.group, rows).T
+        measured.append((motif, np.column_stack([rows["contig"], rows["sites"], rates])))
     return measured
+
+
+def _with_final_fractions(motifs: Sequence[Measured], written: Sequence[Shard]) -> list[Measured]:
+    """A sparse motif gets its fraction from its peaks, and each contig the motif's corrections.
+
+    Sites that are no peak count as unmodified. The upper end allows for missing half of the peaks.
+    """
+    totals = np.sum([shard.summary["motif_sums"] for shard in written], axis=0)
+    sums, final = dict(zip(_modified(motifs), totals if written else [], strict=True)), []
+    for motif, rows in motifs:
+        if motif.is_sparse:
+            sites, fractions, low, high, shallow = sums[motif.template.motif]
+            rate = [fractions + shallow / 2, low, 2 * (high + shallow)]
+            motif = motif.with_rate(np.array(rate) / max(sites, 1))
+        rows[:, 2:] = (rows[:, 2:] * motif.corrections).clip(max=1)
+        if len(rows) == 1:
+            rows[0, 2:] = [motif.record[name] for name in ("fraction", "low", "high")]
+        final.append((motif, rows))
+    return final
 
 
 def _without_variations(motifs: Sequence[Measured], search: MotifSearch) -> list[Measured]:
@@ -195,7 +203,14 @@ def _shared_by_peaks(
         scores, fits, contexts = scores[best], fits[best], contexts[best]
         composition += shard.summary["composition"]
     common, is_paired = common_patterns(evidence.chemistry.molecule), bool(evidence.controls)
-    return motifs_of_peaks(contexts, fits, int(q_values.are_significant(scores).sum()), composition / composition.sum(), is_paired, common)
+    return motifs_of_peaks(
+        contexts,
+        fits,
+        int(q_values.are_significant(scores).sum()),
+        composition / composition.sum(),
+        is_paired,
+        common,
+    )
 
 
 def _contig_table(

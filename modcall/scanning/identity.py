@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ from modcall.kernels import Indices, Integers, Singles
 from modcall.model.contexts import contexts_at
 from modcall.model.contigs import CURVE, contig_curves
 from modcall.model.groups import Group, fit_group
-from modcall.model.null import Null, fit_null
+from modcall.model.null import Floats, Null, fit_null
 from modcall.model.shifts import LEVEL
 from modcall.model.sites import ABOUT, Design, ReadSites, Sites, lottery, read_sites
 from modcall.model.templates import Fit, fit_shifts, posterior, score_reads
@@ -36,6 +36,9 @@ UNKNOWN = "unknown"
 """Stands for a modification that no table fits."""
 SITES_MEASURED = 400
 """A motif is ranked and measured on about so many sites, on each contig."""
+_LEAST_VISIBLE = 0.75
+"""An alignment to the unmodified table leaves the shift visible in at least this fraction of the
+modified reads, as simulations show."""
 _LEAST_EXPLAINED = 0.35
 """A table fits well only if it predicts this fraction of the squared shifts."""
 
@@ -95,8 +98,13 @@ class Identified:
     template: Template
     null: Null
     group: Group
-    correction: float = 1.0
-    """The fraction that the raw signal gives, over the one that the residuals give."""
+    corrections: Floats = field(default_factory=lambda: np.array([1, 1, 1 / _LEAST_VISIBLE]))
+    """Factors for the fraction that the residuals give, and for the ends of its interval."""
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is known only from peaks at some of its sites. They then give its fraction."""
+        return bool(self.record["origin"] == "peaks")
 
     def remeasured(self, reads: Sequence[Read]) -> "Identified":
         """With its fraction from the raw signal, if a table fits and the reads have enough sites.
@@ -106,7 +114,7 @@ class Identified:
         """
         table, motif = self.template.table, self.template.motif
         drawn, count = list[tuple[Read, Candidates]](), 0
-        for read in reads if table and not self.template.is_in_control else ():
+        for read in reads if table and not (self.template.is_in_control or self.is_sparse) else ():
             if count < 4 * SITES_MEASURED and len(index := np.flatnonzero(motif.find(read.bases))):
                 drawn.append((read, Candidates(index, np.ones(len(index), bool))))
                 count += len(index)
@@ -115,8 +123,12 @@ class Identified:
         group = _fit_to_signal(table, BASES.index(motif.base), drawn)
         if not (group and group.is_found):
             return self
-        record = self.record | _rate(group)
-        return replace(self, record=record, correction=group.rate[0] / self.group.rate[0])
+        return self.with_rate(np.array(group.rate))
+
+    def with_rate(self, rate: Floats) -> "Identified":
+        """With a fraction and an interval from another source. Each contig's are scaled alike."""
+        corrections = np.full(3, rate[0] / self.group.rate[0])
+        return replace(self, record=self.record | _figures(rate), corrections=corrections)
 
     def resembles(self, other: "Identified") -> bool:
         """Whether the other motif has at least half of this one's sites, give or take the base."""
@@ -194,7 +206,7 @@ def identify(
     record = {
         "motif": chosen,
         "sites": count,
-        **_rate(measured[1]),
+        **_figures(np.array(measured[1].rate) / [1, 1, _LEAST_VISIBLE]),
         "score": round(found.score, 1),
         "is_found": found.origin != "named" or found.score >= LEAST_SCORE and measured[1].is_found,
         "origin": found.origin,
@@ -358,5 +370,5 @@ def _fit_to_signal(
     return fit_group(fit_null(decoys.sites, sample, np.ones(1), decoys.design), sample)
 
 
-def _rate(group: Group) -> dict[str, float]:
-    return dict(zip(("fraction", "low", "high"), np.round(group.rate, 2).tolist(), strict=True))
+def _figures(rate: Floats) -> dict[str, float]:
+    return dict(zip(("fraction", "low", "high"), rate.clip(max=1).round(2).tolist(), strict=True))

@@ -100,9 +100,13 @@ def significance(tracks: Tracks, pattern: Pattern, error_factor: float = 1) -> f
     if len(sites) < LEAST_SITES:
         return 0.0
     profile, relevance = tracks.profile(sites), tracks.relevance
-    shared = error_factor * tracks.systematic * shared_error(_letters_near(pattern))
+    errors = error_factor * tracks.systematic
+    if tracks.is_paired:
+        # Two runs differ by less than 0.3 SD. Only a modification makes them differ more.
+        errors = np.maximum(np.minimum(errors, 0.3**2), tracks.systematic)
+    shared = errors * shared_error(_letters_near(pattern))
 
-    def score(squares: Singles, sampling: Singles, shared: Singles) -> float:
+    def score(squares: Singles, sampling: Singles, shared: NDArray[np.floating]) -> float:
         variances = sampling + shared
         statistic = (relevance * squares / variances).sum()
         # The size of the table's errors has 20 degrees of freedom. Neighbouring cells are
@@ -270,13 +274,18 @@ def _letter_gains(tracks: Tracks, pattern: Pattern, flank: np.ndarray) -> np.nda
 
 
 def motifs_of_peaks(
-    contexts: Codes, log_likelihoods: Singles, significant: int, composition: NDArray[np.float64], is_paired: bool, common: Sequence[Pattern]
+    contexts: Codes,
+    log_likelihoods: Singles,
+    significant: int,
+    composition: NDArray[np.float64],
+    is_paired: bool,
+    common: Sequence[Pattern],
 ) -> Iterator[Found]:
     """Motifs that are commoner at peaks than in sequence of this base composition.
 
     `contexts` has the bases `AROUND` each peak, and `log_likelihoods` says which of those `NEAR`
     it is the modified one. This finds a motif with too few modified sites to shift its mean.
-    New motifs are sought only in the first peaks, which are `significant`; the `common` ones in all.
+    New motifs are sought only in the first peaks, which are `significant`, and `common` in all.
     """
     distinct = np.unique(contexts, axis=0, return_index=True)[1]
     is_significant = distinct < significant
@@ -324,5 +333,7 @@ def motifs_of_peaks(
             if score < LEAST_SCORE + 1 or len(pattern) < 2 or is_left.all():
                 break
             yield Found(pattern, score, is_paired, "peaks", int((~is_left).sum()))
-            bases, weights, is_significant = (x[is_left] for x in (bases, weights, is_significant))
-        bases, weights, is_significant = (x[is_significant] for x in (bases, weights, is_significant))
+            bases, weights = bases[is_left], weights[is_left]
+            is_significant = is_significant[is_left]
+        bases, weights = bases[is_significant], weights[is_significant]
+        is_significant = is_significant[is_significant]

@@ -167,6 +167,14 @@ class Positions:
                 ((reported.sides == 1) & (reported.status != Status.VARIANT)).sum()
             ),
             "peak_bases": np.bincount(pile.bases[reported.entries[is_loose]], minlength=4).tolist(),
+            "motif_sums": [
+                [
+                    int(np.sum(scored.is_wanted & (scored.motifs == number))),
+                    *np.nansum(reported.sizes[1:, is_peak & (motifs == number)], 1, float).tolist(),
+                    int(np.sum(is_peak & (motifs == number) & np.isnan(reported.sizes[1]))),
+                ]
+                for number in range(1, len(self.motifs) + 1)
+            ],
             "best": [records[n] for n in np.lexsort([-scores, ~is_peak])[:BEST_PEAKS]],
             "bars": [
                 [*row.values()][:3] + [row["score"], row["q_value"]]

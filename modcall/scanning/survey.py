@@ -49,8 +49,13 @@ class Unit(NamedTuple):
     contigs: Sequence[int]
 
 
-def fit_position_model(evidence: Evidence, motifs: Sequence[Motif]) -> PositionModel:
-    """The null distributions, measured away from the motifs if that leaves enough positions."""
+def fit_position_model(
+    evidence: Evidence, motifs: Sequence[Motif], is_symmetric: bool
+) -> PositionModel:
+    """The null distributions, measured away from the motifs if that leaves enough positions.
+
+    Unless the comparison `is_symmetric`, nine peaks in ten are expected to be the sample's.
+    """
     windows = _calibration_windows(evidence)
 
     def is_null(pile: Pileup) -> NDArray[np.bool_]:
@@ -61,7 +66,8 @@ def fit_position_model(evidence: Evidence, motifs: Sequence[Motif]) -> PositionM
         return is_free if 4 * is_free.sum() > is_used.sum() else is_used
 
     calibration = _calibrate(evidence, windows, is_null)
-    model = PositionModel(calibration, ShiftTest(evidence.footprint, bool(evidence.controls)))
+    shift = ShiftTest(evidence.footprint, bool(evidence.controls), 0 if is_symmetric else np.log(9))
+    model = PositionModel(calibration, shift)
     parts = []
     for pile in map(evidence.pile_up, windows):
         moments = pile.moments
@@ -138,7 +144,9 @@ class MotifSearch:
                     np.concatenate([tracks.sites(one.pattern) for one in known])
                 )
             found += find_motifs(
-                tracks, LEAST_SCORE + (np.log10(len(self._units)) if number else 0), common_patterns(self.evidence.chemistry.molecule)
+                tracks,
+                LEAST_SCORE + (np.log10(len(self._units)) if number else 0),
+                common_patterns(self.evidence.chemistry.molecule),
             )
             return {"found": [[[*one.pattern.items()], *one[1:]] for one in found]}, {}
 
