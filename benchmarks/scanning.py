@@ -9,8 +9,13 @@ PATH.
 
 import argparse
 import logging
+import os
 import shutil
+import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +24,7 @@ import pysam
 from processes import MODCALL, measure
 from real_data import has_data, real_data
 from runs import repeat
-from scan_samples import community_reads, knockout_pair, planted_pair
+from scan_samples import community_reads, knockout_pair, planted_pair, simulated_reads
 from xopen import xopen
 
 import modcall
@@ -30,6 +35,7 @@ REFERENCES = {
     "r94_na12878": "ref.fa",
     "r10_human_controls": "ref.fa.gz",
     "rna002_ecoli_23s": "ref.fa",
+    "r9_ecoli_pacbio": "ref.fa",
 }
 MODIFIED = (
     *("r94_ecoli/native", "r94_na12878/na12878", "r9_ecoli_controls/sssi"),
@@ -242,6 +248,48 @@ def knockout(scratch, options):
         )
 
 
+def scaling(scratch, options):
+    """A human genome is 3.1 Gb, so 30x is 93 Gb of reads on 6.2 billion positions and strands."""
+    print("Simulated R10.4.1 reads at 30x, with 5mC at 75% of the CpGs; one thread")
+    print(f"  {'Mb of reads':12}{'CPU s':>8}{'peak MB':>9}{'most disk, MB':>15}{'results, MB':>13}")
+    figures = []
+    for bases in (int(1e5 * options.megabases), int(1e6 * options.megabases)):
+        folder = scratch / f"scaling{bases}"
+        if not folder.exists():
+            settings = {"genome_size": bases // 30, "count": bases // 10_000, "length": 10_000}
+            simulated_reads(folder, ["5mC"], "r10.4.1", **settings, share=0.75, seed=options.seed)
+        shutil.rmtree(output := scratch / "measured", ignore_errors=True)
+        output.mkdir()
+        # The table of a large genome has only the positions that stand out; so must this one.
+        program = "import modcall.scanning.finishing as f; f.MOST_ROWS = 0; import modcall.cli as c"
+        words = "scan", "--reads", folder / "pod5", "-t", 1, "-o", output / "scan"
+        with ThreadPoolExecutor() as pool:
+            command = sys.executable, "-c", f"{program}; exit(c.main())"
+            running, most = pool.submit(measure, *command, *words), 0
+            while not running.done():
+                most = max(most, disk_used(output))
+                time.sleep(0.05)
+        cost = running.result()
+        figures.append([bases, cost.cpu, most / 1e6, disk_used(output) / 1e6])
+        _, cpu, disk, results = figures[-1]
+        print(f"  {bases / 1e6:<12g}{cpu:8.1f}{cost.megabytes:9.0f}{disk:15.2f}{results:13.2f}")
+    more = np.subtract(*figures[::-1])
+    _, cpu, disk, results = more * 93e9 / more[0]
+    print(
+        f"  A human genome at 30x: {cpu / 3600:.0f} CPU hours, {disk / 1000:.0f} GB of disk, "
+        f"{results / 1000:.1f} GB of results"
+    )
+
+
+def disk_used(folder):
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += (Path(parent) / name).stat().st_size
+    return total
+
+
 def speed(scratch, options):
     megabases = options.megabases
     print(f"{megabases:g} Mb, repeated under new ids; one thread; sample and control together")
@@ -287,7 +335,7 @@ def uncalled4(name, scratch):
 def main():
     parts = {
         part.__name__: part
-        for part in (sites, motifs, nulls, references, community, knockout, speed)
+        for part in (sites, motifs, nulls, references, community, knockout, scaling, speed)
     }
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", choices=[*parts, []])

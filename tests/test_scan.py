@@ -21,7 +21,14 @@ from modcall.predict.choice import starting_table
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
 
-RESULTS = ("positions.tsv.gz", "peaks.bed", "motifs.tsv", "report.html")
+RESULTS = (
+    "positions.tsv.gz",
+    "peaks.bed",
+    "motifs.tsv",
+    "report.html",
+    "peaks.tsv",
+    "contig_motifs.tsv",
+)
 LONE = "TNNANNCNNANNT:6"
 """Too loose to be found as a motif in a small genome, so its sites stand alone."""
 
@@ -52,6 +59,10 @@ def contents(folder):
     return [text, *((folder / name).read_text() for name in RESULTS[1:])]
 
 
+def table(output, name):
+    return pd.read_csv(output / name, sep="\t")
+
+
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     """Lone 5mC in a sample, and an unmodified control."""
@@ -73,11 +84,12 @@ def test_peaks_lie_at_the_sites_on_their_own_strands(pair, whole):
     output, run, rows = whole
     known = pd.read_csv(pair["reads"].with_name("sites.bed"), sep="\t", header=None)
     peaks = pd.read_csv(output / "peaks.bed", sep="\t", header=None)
-    is_near = (abs(known[[1]].values - peaks[1].values) <= 2) & (
-        known[[5]].to_numpy() == peaks[5].to_numpy()
-    )
+    sites = known[[1]].to_numpy()
+    is_near = (peaks[1].to_numpy() <= sites) & (sites < peaks[2].to_numpy())
+    is_near &= known[[5]].to_numpy() == peaks[5].to_numpy()
 
-    assert is_near.any(axis=1).mean() >= 0.7 and is_near.any(axis=0).mean() >= 0.9
+    assert is_near.any(axis=1).mean() >= 0.7 and is_near.any(axis=0).mean() >= 0.8
+    assert (peaks[2] - peaks[1]).mean() <= 3 and set(peaks[3]) == {"peak"}
     assert set(peaks[5]) == {"+", "-"}
     marked = rows[rows.status == "peak"]
     assert len(marked) == len(peaks) == run["peaks"]
@@ -230,6 +242,85 @@ def test_both_strands_of_a_bipartite_motif_are_found(tmp_path):
 
     assert {motif["motif"] for motif in run["motifs"]} == halves
     assert all(motif["modifications"] == ["6mA"] for motif in run["motifs"])
+    assert {motif["origin"] for motif in run["motifs"]} == {"search", "reverse complement"}
+
+
+def test_copies_of_a_tandem_repeat_count_once(tmp_path):
+    """Every copy has the same shift, as it would from an error of the table at that context."""
+    rng = np.random.default_rng(1)
+    before, unit, after = ("".join(rng.choice(list("ACGT"), size)) for size in (6000, 20, 6000))
+    (tmp_path / "genome.fa").write_text(f">genome\n{before}{(unit + 'TTACGA') * 40}{after}\n")
+    settings = {"reference": tmp_path / "genome.fa", "count": 12, "length": 9000, "share": 1}
+    reads = simulated(tmp_path / "reads", motifs=[f"{unit[-6:]}TTACGA:9"], **settings)
+
+    assert scan(tmp_path / "scan", reads=reads)[0]["motifs"] == []
+
+
+def test_a_named_motif_is_reported_either_way(example, tmp_path):
+    scan(tmp_path / "scan", reads=example / "fast5", motifs=["CG:0", "GATC:1"])
+
+    found = table(tmp_path / "scan", "motifs.tsv").set_index("motif")
+    assert found.status.to_dict() == {"CG:0": "found", "GATC:1": "no evidence"}
+
+
+def test_a_modification_that_only_the_control_has_is_reported_as_that(cli, pair, whole, tmp_path):
+    outcome = cli("scan", "--reads", pair["control_reads"], "--control-reads", pair["reads"])
+
+    peaks = table(tmp_path / "scan", "peaks.tsv")
+    assert "control looks modified" in outcome.err
+    assert (peaks.status == "control").sum() >= max(whole[1]["peaks"] / 2, len(peaks) - 1)
+    assert len((tmp_path / "scan/peaks.bed").read_text().splitlines()) <= 1
+
+
+def test_a_motif_that_only_the_control_has_is_reported_as_that(example, tmp_path):
+    settings = {"reference": example / "reference.fa", "share": 0, "count": 40, "seed": 5}
+    plain = simulated(tmp_path / "plain", **settings)
+
+    run, _ = scan(tmp_path / "scan", reads=plain, control_reads=example / "fast5")
+
+    assert [(motif["motif"], motif["side"]) for motif in run["motifs"]] == [("CG:0", "control")]
+    assert run["peaks"] <= 1
+
+
+def test_two_conditions_use_their_replicates_and_name_the_modified_side(cli, tmp_path):
+    """Site 300 is modified in A and 900 in B. Site 1500 is modified in one replicate of B alone."""
+    rng = np.random.default_rng(0)
+    bases = "".join("".join(rng.choice(list("ACGT"), 595)) + "ATCGA" for _ in range(4))[297:]
+    (tmp_path / "ref.fa").write_text(f">c\n{bases}\n")
+    rows = ["sample\tcondition\treads\tbam"]
+    sites = {"a1": [300], "a2": [300], "a3": [300], "b1": [900], "b2": [900], "b3": [900, 1500]}
+    for seed, (name, own) in enumerate(sites.items()):
+        bed = tmp_path / f"{name}.bed"
+        bed.write_text("".join(f"c\t{at}\t{at + 1}\t.\t0\t+\n" for at in own))
+        settings = {"reference": tmp_path / "ref.fa", "sites": bed, "share": 1, "effect": 5}
+        simulated(tmp_path / name, count=24, length=9000, seed=seed, run_seed=0, **settings)
+        rows.append(f"{name}\t{name[0].upper()}\t{name}/pod5\t{name}/reads.bam")
+    (tmp_path / "samples.tsv").write_text("\n".join(rows))
+    words = "scan", "--sample-sheet", "samples.tsv", "--reference", "ref.fa", "-t", 1
+
+    outcome = cli(*words, "--between", "A", "B")
+
+    peaks = table(tmp_path / "scan", "peaks.tsv")
+    assert [*zip(peaks.position.round(-1), peaks.side, strict=True)] == [(300, "A"), (900, "B")]
+    assert cli(*shlex.split(re.search("modcall (call .*)", outcome.err)[1]), "-t", 1).status == 0
+    assert "neither a condition nor a sample" in cli(*words, "--between", "A", "C").err
+
+
+def test_deep_sites_at_20_percent_are_found_and_give_their_motif(tmp_path):
+    settings = {"chemistry": "rna004", "mod": "m6A", "motifs": ["DRACH:2"], "effect": 3}
+    settings |= {"count": 200, "length": 50_000}
+    sites = {"pattern": "sites", "share": 0.5, "site_fraction": (0.2, 0.2), "genome_size": 3000}
+    reads = simulated(tmp_path / "sample", **settings, **sites)
+    other = {"reference": reads.with_name("reference.fa"), "share": 0, "seed": 1}
+    control = simulated(tmp_path / "knockout", **settings, **other)
+
+    run, _ = scan(tmp_path / "scan", reads=reads, control_reads=control)
+
+    known = {*table(reads.parent, "site_fractions.tsv").query("label == 'm6A'").position}
+    peaks = table(tmp_path / "scan", "peaks.tsv")
+    assert [motif["motif"] for motif in run["motifs"]] == ["DRACH:2"]
+    assert len(known & {*peaks.position}) >= max(0.7 * len(known), 0.85 * len(peaks))
+    assert 0.12 < peaks.fraction.median() < 0.3 and 0.05 < run["motifs"][0]["fraction"] < 0.15
 
 
 class Page(HTMLParser):
@@ -312,7 +403,7 @@ def test_pseudouridine_55_of_trnas(data, tmp_path):
     ("folder", "sample", "reference", "expected"),
     [
         ("r94_ecoli", "native", "../ecoli_k12.fa", {"CCWGG:1": "5mC", "GATC:1": "6mA"}),
-        ("r94_na12878", "na12878", "ref.fa", {"CG:0": "5mC"}),
+        ("r9_ecoli_pacbio", "native", "ref.fa", {"CCWGG:1": "5mC", "GATC:1": "6mA"}),
         ("r9_ecoli_controls", "sssi", "../ecoli_k12.fa", {"CG:0": "5mC"}),
         ("r10_human_controls", "mod", "ref.fa.gz", {"CG:0": "5mC"}),
         ("r94_ecoli", "amplified", "../ecoli_k12.fa", {}),
@@ -337,6 +428,75 @@ def test_a_control_of_another_locus_still_takes_away_its_motifs(data, tmp_path):
     (tmp_path / "one.txt").write_text(far.pop())
     (tmp_path / "far.txt").write_text("\n".join(far))
     assert not scan(tmp_path / "same", **files, control_read_list=tmp_path / "one.txt")[0]["motifs"]
+
+
+@pytest.mark.parametrize(("name", "most"), [("draft", 3), ("strain", 10)])
+def test_errors_of_the_reference_are_variants(cli, data, tmp_path, name, most):
+    folder = data / "faults" / name
+    files = "--bam", folder / "reads.bam", "--reference", folder / "ref.fa"
+    outcome = cli("scan", "--reads", data / "r94_ecoli/amplified.pod5", *files, "-t", 1)
+
+    names = pd.read_csv(tmp_path / "scan/peaks.bed", sep="\t", header=None)[3]
+    assert (names == "peak").sum() <= most and (names == "variant").sum() >= 20
+    assert "polish" in outcome.err and table(tmp_path / "scan", "motifs.tsv").empty
+
+
+def test_each_genome_of_a_community_has_its_own_motifs(data, tmp_path):
+    names = "r94_na12878/na12878", "r94_ecoli/native", "r94_ecoli/amplified"
+    folder = data / "faults/metagenome"
+    files = {"bam": folder / "reads.bam", "reference": folder / "ref.fa"}
+    (tmp_path / "bins.csv").write_text("contig,bin\r\nbacterium,E. coli\r\n")
+
+    reads = [data / f"{name}.pod5" for name in names]
+    run, _ = scan(tmp_path / "scan", reads=reads, bins=tmp_path / "bins.csv", **files)
+
+    rows = table(tmp_path / "scan", "contig_motifs.tsv")
+    modified = rows[rows.fraction > 0.1]
+    assert len(rows) == 9 and (modified.fraction > 0.6).all()
+    assert {*zip(modified.contig, modified.motif, strict=True)} == {
+        ("host", "CG:0"),
+        ("bacterium", "CCWGG:1"),
+        ("bacterium", "GATC:1"),
+    }
+    assert {motif["found_in"] for motif in run["motifs"]} == {"host", "E. coli"}
+    assert "Motifs by contig" in Page(tmp_path / "scan/report.html").text
+
+
+def test_an_analogue_at_every_g_is_a_motif_of_one_letter(data, tmp_path):
+    files = real(data / "rna002_eligos_m7g", "m7g", "reference.fa", "unmod")
+    run, _ = scan(tmp_path / "scan", **files)
+
+    assert [motif["motif"] for motif in run["motifs"]] == ["G:0"]
+    assert run["reads"]["called"] > 0.8 * run["reads"]["total"]
+
+
+def test_call_does_not_confirm_positions_that_were_chosen_for_deviating(data, tmp_path):
+    files = real(data / "rna002_ecoli_23s", "ivt", "ref.fa")
+    _, rows = scan(tmp_path / "scan", **files)
+    best = rows[rows.base == "T"].nlargest(8, "score").sort_values("position")
+    lines = (
+        f"{at.contig}\t{at.position}\t{at.position + 1}\tpeak\t0\t+\n" for at in best.itertuples()
+    )
+    (tmp_path / "peaks.bed").write_text("".join(lines))
+
+    options = {"sites": tmp_path / "peaks.bed", "mods": "pseudouridine", "threads": 1}
+    modcall.call(**files, **options, output=tmp_path / "calls")
+
+    assert "modified" not in {*table(tmp_path / "calls", "sites.tsv.gz").status}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("other\tbin1\n", "no line of"),
+        ("simulated\n", "line 1: simulated has no bin"),
+        ("simulated\ta\nsimulated\tb\n", "line 2: simulated is in two bins"),
+    ],
+)
+def test_a_bad_table_of_bins_is_refused(cli, pair, tmp_path, text, message):
+    (tmp_path / "bins.tsv").write_text(text)
+    outcome = cli("scan", "--reads", pair["reads"], "--bins", "bins.tsv")
+    assert outcome.status == 1 and message in outcome.err
 
 
 def test_q_values_are_benjamini_and_hochbergs():

@@ -97,10 +97,9 @@ def caveats(run: Record) -> Iterator[str]:
     elif run["control_peaks"] or any(
         motif["side"] == "control" and motif["is_found"] for motif in run["motifs"]
     ):
-        yield (
-            f"The control looks modified where the sample is not ({File.PEAKS} lists "
-            f"{_some(run['control_peaks'], 'such peak')}); were the two exchanged?"
-        )
+        peaks = f", at {_some(run['control_peaks'], 'peak')} in {File.PEAKS}"
+        where = peaks * bool(run["control_peaks"])
+        yield f"The control looks modified where the sample is not{where}; were the two exchanged?"
     if run["variants"] >= max(10, tested / 20_000) and "control" not in run:
         yield (
             "So many variants mean that the reference differs from the sample, and they can hide "

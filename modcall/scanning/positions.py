@@ -86,10 +86,13 @@ class Positions:
         is_covered = (
             (pile.moments.sample.reads > 0) & pile.is_inside & self.regions.holds(pile.points)
         )
-        peaks = scored.peaks
+        peaks, scores = scored.peaks, scored.scores.copy()
+        is_at_variant = self._variants(pile, peaks.entries) >= 0
+        # Variants are no discoveries, so they must not lower the bar for peaks.
+        scores[peaks.entries[is_at_variant, None] + np.arange(-REACH, REACH + 1)] = 0
         peaks = peaks.where(
             (scored.motifs[peaks.entries] == 0)
-            & (self._variants(pile, peaks.entries) < 0)
+            & ~is_at_variant
             & ((peaks.sample_log_odds > 0) | bool(self.side_names))
         )
         peaks = peaks.where(np.argsort(-peaks.scores, kind="stable")[:500])
@@ -99,9 +102,7 @@ class Positions:
             "composition": np.bincount(pile.bases[scored.is_wanted], minlength=4).tolist(),
         }
         return summary, {
-            "counts": count_scores(
-                scored.scores[scored.is_wanted], scored.motifs[scored.is_wanted] > 0
-            ),
+            "counts": count_scores(scores[scored.is_wanted], scored.motifs[scored.is_wanted] > 0),
             "split_entries": np.flatnonzero(is_split).astype(np.int32),
             "splits": scored.splits[is_split],
             "peak_scores": peaks.scores.astype(np.float32),
