@@ -30,8 +30,7 @@ from pod5.signal_tools import vbz_compress_signal_chunked
 
 import modcall
 from benchmarks.processes import MODCALL, measure
-from modcall.calling.run import DISK_RATES
-from modcall.pipeline.disk import estimate_disk
+from modcall.calling.run import disk_needed
 from modcall.reads.inputs import Inputs
 from modcall.reads.readset import ReadSet
 from modcall.simulation.run import simulate
@@ -71,6 +70,8 @@ class Used(NamedTuple):
     cpu: float
     wall: float
     megabytes: float
+    parent: float
+    """The CPU seconds of the first process, which does all that is not parallel."""
     peak: float
     """The most bytes on disk, results included."""
     results: float
@@ -112,7 +113,7 @@ class Bench:
             while wait([running], 0.1 if self.watches_disk else None).not_done:
                 peak = max(peak, size_of(home))
         cost = running.result()
-        return Used(cost.cpu, cost.wall, cost.megabytes, max(peak, size_of(home)), size_of(home))
+        return Used(*cost, max(peak, size_of(home)), size_of(home))
 
     def call(self, job, folder, *more, **options):
         inputs = "--reads", folder / "reads.pod5", "--bam", folder / "reads.bam"
@@ -181,7 +182,7 @@ def estimate(job, folder):
     inputs = Inputs(reads=folder / "reads.pod5", motifs=job.motifs)
     mods = modcall.predict_table(chemistry=job.chemistry, mods=job.mods).modifications
     with ReadSet(inputs, threads=1) as reads:
-        return estimate_disk(reads, reads.targets(mods), DISK_RATES)
+        return disk_needed(reads, mods)
 
 
 def disk(bench):
@@ -227,7 +228,8 @@ def cores(bench):
         one, two = (bench.call(job, folder, threads=threads) for threads in (1, 2))
         print(
             f"  {job.title}: {one.wall:.1f} s and {two.wall:.1f} s, "
-            f"{one.wall / two.wall:.2f} times ({one.cpu:.1f} and {two.cpu:.1f} CPU s)",
+            f"{one.wall / two.wall:.2f} times ({one.cpu:.1f} and {two.cpu:.1f} CPU s, "
+            f"{two.parent:.1f} of them in the first process)",
             flush=True,
         )
 

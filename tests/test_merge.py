@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from synthetic import Results, Sample, random_sequence
@@ -133,6 +134,8 @@ def test_a_part_is_never_replaced_and_newer_formats_are_refused(sample, tmp_path
     part = sample.call(tmp_path / "part")
     with pytest.raises(ModcallError, match="also an input"):
         merge([part.folder], output=part.folder, force=True)
+    with pytest.raises(ModcallError, match="different versions of modcall"):
+        merge([Path(__file__).parent / "released/0.2.0/call/part1", part.folder])
     (part.folder / "run.json").write_text(json.dumps(part.run | {"format_version": 99}))
     with pytest.raises(ModcallError, match="upgrade modcall"):
         merge([part.folder], output=tmp_path / "merged")

@@ -117,6 +117,12 @@ def _match_samples(parts: list[Path]) -> list[list[Path]]:
 
 def _combine(folders: Sequence[Path]) -> _Parts:
     runs = [results.read_run(part) for part in folders]
+    for part, own in zip(folders, runs, strict=True):
+        if own["format_version"] != runs[0]["format_version"]:
+            raise ModcallError(
+                f"{folders[0]} and {part} were made by different versions of modcall; call the "
+                "older parts again"
+            )
     with open_bam(folders[0]) as bam:
         header = bam.header
     lengths = dict(zip(header.references, header.lengths, strict=True))

@@ -17,6 +17,7 @@ from modcall.calling.plan import Plan, Prior
 from modcall.calling.record import describe_tables
 from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
 from modcall.calling.tables import HeldOutEngine, choose_tables
+from modcall.chemistry.modifications import Modification
 from modcall.engines.adaptation import Adaptation, adapt
 from modcall.engines.base import Engine
 from modcall.engines.native import NativeEngine
@@ -30,13 +31,14 @@ from modcall.pipeline.stage import staged_folder
 from modcall.pipeline.summary import Summary
 from modcall.predict.choice import Model, model_files, starting_table
 from modcall.reads.inputs import PathName, optional_path, several
+from modcall.reads.readset import ReadSet
 from modcall.tables.table import KmerTable
 from modcall.workers import map_meanwhile
 
 log = logging.getLogger(__name__)
 
-DISK_RATES = DiskRates(read_site=18, record_character=0.4)
-"""`benchmarks/scaling.py` prints the estimate beside the true peak."""
+_BYTES_FOR_A_CALL, _BYTES_FOR_A_SAM_CHARACTER = 16, 0.4
+"""At the peak of a run. `benchmarks/scaling.py` prints the estimate beside the true figure."""
 
 _SIGNALALIGN_BATCH_BASES = 20_000
 _SIGNALALIGN_PROGRAMS = ("kmerEventAlign", "signalMachine")
@@ -90,10 +92,10 @@ def call(
         members, stages = experiment.samples, experiment.stages()
         mixed = [[] if group_by else mixed_samples(member.reads) for member in members]
         start = starting_table(pooled.chemistry, several(mods), model, de_novo)
-        sites = pooled.targets(start.modifications)
-        require_disk(stage, estimate_disk(pooled, sites, DISK_RATES))
+        require_disk(stage, disk_needed(pooled, start.modifications))
         adaptation = Adaptation()
         if engine == "native":
+            sites = pooled.targets(start.modifications)
             adaptation = adapt([*filter(None, (pooled, control))], sites, seed)
         adapted.enter_context(adaptation.applied())
         tables = choose_tables(
@@ -172,6 +174,13 @@ def call(
         summary = write_records(finish_samples(samples, stage, pooled.threads), stage)
     conclude(summary, is_part=allow_empty)
     return summary
+
+
+def disk_needed(reads: ReadSet, mods: Sequence[Modification]) -> float:
+    """About how many bytes calling these reads takes, results included."""
+    calls_at_a_site = len(mods) / max(len({mod.parent for mod in mods}), 1)
+    rates = DiskRates(0, _BYTES_FOR_A_CALL * calls_at_a_site, _BYTES_FOR_A_SAM_CHARACTER)
+    return estimate_disk(reads, reads.targets(mods), rates)
 
 
 def _check_options(
