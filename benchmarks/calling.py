@@ -39,7 +39,7 @@ class Row(NamedTuple):
     reference: str
     options: tuple[str, ...]
     size: float
-    """As a share of --megabases. A base of RNA has four times the samples of one of DNA."""
+    """The input's size, as a fraction of --megabases. RNA has more samples for each base."""
 
 
 _R10 = "r10_human_controls/mod", "r10_human_controls/ref.fa.gz"

@@ -1,6 +1,6 @@
 """The other commands, from the command line and from Python, beside the previous release.
 
-    python benchmarks/commands.py [COMMAND...] [--reads 20,5000] [--keep DIR]
+    python benchmarks/commands.py [COMMAND...] [--reads 20,2000] [--keep DIR]
 
 The reads are simulated R9.4 at a depth of 20, on which nothing was tuned. Python's times are those
 of a second call, which leave out start-up. `alignment.py` and `scanning.py` compare with uncalled4.
@@ -93,7 +93,7 @@ def in_python(job):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("commands", nargs="*")
-    parser.add_argument("--reads", default="20,5000")
+    parser.add_argument("--reads", default="20,2000")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the inputs for the next run")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -103,14 +103,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (home := (options.keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
         versions, nan = install_versions(home), float("nan")
-        for number, reads in enumerate(map(int, options.reads.split(","))):
+        for reads in map(int, options.reads.split(",")):
             folder = home / f"simulated-{reads}"
             given = prepare(folder, reads, versions)
             by_version = {name: jobs(folder, *given, name) for name in versions}
             for command in options.commands or by_version[TODAY]:
                 costs = {}
                 for name in versions:
-                    for _ in range(1 if number else 2):  # the first run fills the caches
+                    for _ in range(2):  # the first run fills the caches
                         costs[name] = measure(*versions[name], *by_version[name][command][0])
                 now, job = costs[TODAY], by_version[TODAY][command][1]
                 then = costs[RELEASED]
