@@ -1,6 +1,7 @@
 """`modcall align` and `modcall.align`."""
 
 import gzip
+import re
 import shutil
 import subprocess
 from decimal import Decimal
@@ -93,6 +94,18 @@ def test_samples_and_indices_lie_in_nanopolishs_columns(cli, example, kind):
     assert (samples.list.len() == rows["end_idx"] - rows["start_idx"]).all()
     assert (samples.list.mean() - rows["event_level_mean"]).abs().max() < 0.006
     assert align("--print-read-names", "--samples").equals(rows.drop("start_idx", "end_idx"))
+
+
+@pytest.mark.parametrize("output", ["a.tsv", "a.tsv.gz", "a.parquet"])
+def test_a_run_that_cannot_fit_on_the_disk_is_refused(cli, example, monkeypatch, output):
+    command, usage = ("align", "--reads", example / "fast5", "-o", output), shutil.disk_usage(".")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=0))
+        refused = cli(*command)
+    assert refused.status == 1 and not Path(output).exists()
+    estimate = float(re.search(r"needs about ([\d.]+) MB of disk", refused.err)[1])
+    assert cli(*command).status == 0
+    assert 0.5 < 1e6 * estimate / Path(output).stat().st_size < 2
 
 
 def test_a_rejected_event_has_no_model_in_either_format(cli, example):

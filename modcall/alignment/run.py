@@ -14,6 +14,7 @@ from modcall.engines.results import SignalAlignment
 from modcall.errors import ModcallError, ReadSkipped, UsageError
 from modcall.files import compress
 from modcall.formats import eventalign, parquet
+from modcall.pipeline.disk import DiskRates, estimate_disk, require_disk
 from modcall.pipeline.experiment import Sources
 from modcall.pipeline.runner import account
 from modcall.pipeline.shards import join
@@ -31,6 +32,8 @@ _OTHER_COMPRESSION = (".bz2", ".xz", ".zst")
 _PARQUET_BATCH, _TEXT_BATCH = 400_000, 50_000
 """The bases in a batch of reads. Text takes some hundred bytes for each, and a batch that is small
 enough to reuse the memory of the last one is much faster."""
+_PARQUET_ROW_BYTES, _TEXT_ROW_BYTES, _SAMPLE_BYTES, _GZIP_RATIO = 24, 90, 7, 0.3
+"""The sizes of the output on real reads, which have about two events for each base."""
 
 
 def align(
@@ -100,6 +103,7 @@ def write_alignments(
         stage, reads = experiment.stage, experiment.pooled
         engine, targets = _prepare(reads, mods, model)
         work = AlignJob(engine, *layout, _shown(reads.chemistry, five_mers))
+        require_disk(stage, estimate_disk(reads, targets, _disk_rates(work, reads.chemistry)))
         size = _PARQUET_BATCH if is_parquet else _TEXT_BATCH
         (shards,) = experiment.map([work], targets, title="Aligning", batch_bases=size)
         report = Summary(output, account(shards, reads), "aligned")
@@ -136,6 +140,12 @@ def _prepare(
         engine = NativeEngine.for_events(table)
     engine.prepare()
     return engine, targets
+
+
+def _disk_rates(job: AlignJob, chemistry: Chemistry) -> DiskRates:
+    size = (_PARQUET_ROW_BYTES if job.is_parquet else _TEXT_ROW_BYTES) * (1 + job.by_event)
+    size += job.samples * _SAMPLE_BYTES * round(chemistry.sample_rate / chemistry.bases_per_second)
+    return DiskRates(base=size * (_GZIP_RATIO if job.is_gzip else 1))
 
 
 def _shown(chemistry: Chemistry, five_mers: bool) -> range:
