@@ -17,8 +17,8 @@ from modcall.model.null import Floats, Null
 from modcall.model.posterior import site_likelihoods
 from modcall.model.sites import Sites
 
-_INDEPENDENT = np.array([0.001, 0.01, 0.1, 0.5, 0.9])
-"""Values, equally likely beforehand, for the fraction of contigs with their own prevalence."""
+_INDEPENDENT, _INDEPENDENT_PRIOR = np.array([[0.001, 0.1, 0.5, 0.9], [0.8, 0.1, 0.05, 0.05]])
+"""Values for the fraction of contigs with a prevalence of their own, and their prior."""
 
 CURVE = np.dtype([("contig", "i8"), ("sites", "f8"), ("curve", "f8", len(PREVALENCES))])
 """A contig's log-likelihood for each prevalence, from some of its sites. Such rows add up."""
@@ -69,6 +69,7 @@ def fit_contigs(group: Group, rows: NDArray[np.void], count: int) -> Contigs:
     own = np.logaddexp(any_present, np.log(1 / 2))
     log_odds = (own - shared)[:, None] + logit(_INDEPENDENT)
     fits = (np.logaddexp(0, log_odds) + np.log(1 - _INDEPENDENT)).sum(axis=0)
+    fits += np.log(_INDEPENDENT_PRIOR)
     is_own = expit(log_odds) @ np.exp(fits - logsumexp(fits))
 
     weights, mean = np.exp(present - any_present[:, None]), group.distribution @ FRACTIONS

@@ -21,13 +21,13 @@ _SHARED_ERROR = 0.25
 """The mean size of the shift that a whole motif shares, in SDs of the position errors."""
 _LEARNED_ERROR = 0.25
 """The part of the position errors' variance that a table learns from any number of contexts."""
-_HARMLESS_SHIFT = (0.28, 0.42)
+_HARMLESS_SHIFT = (0.28, 0.6)
 """Artefacts that move a site's mean latent score by less than about this may be everywhere: with a
 table that is certain, and with one that is all uncertainty."""
 _UNSEEN_ARTEFACTS = 5e-4
 """How common artefacts of any size may be, even if no decoy has one."""
 _COMMON = 0.03
-"""Artefacts with more leeway than this may also be in a group that is modified."""
+"""Artefacts with more leeway than this are tried in every group, modified or not."""
 _ARTEFACT_STRENGTHS, _ARTEFACT_SIZES = np.array([0.45, 1.0]), [1, 2, 3, 4, 5, 7, 9, 12, 15]
 """Their effects, as multiples of what the table claims, and their places in `FRACTIONS`."""
 _EM_STEPS = 40
@@ -62,7 +62,8 @@ class ShiftPrior(NamedTuple):
         spread = null.spread
         if (errors := position.control_errors) is not None:
             variances = errors @ ERRORS**2 - (errors @ ERRORS) ** 2
-            spread = np.sqrt(np.average(variances, weights=weights) + null.run_spread**2)
+            variances = np.where(position.is_covered, variances + null.run_spread**2, spread**2)
+            spread = np.sqrt(np.average(variances, weights=weights))
         # Sites that have the same two bases on either side have much the same position error.
         contexts = np.bincount(sites.about["context"] >> 2 & 255) / len(sites)
         alike = float(contexts @ contexts)
@@ -76,27 +77,17 @@ class ShiftPrior(NamedTuple):
         return -np.maximum(shift - self.plateau, -shift).clip(0) / self.scale - extra / self.spread
 
 
-def artefact_leeway(null: Null, fractions: Floats) -> Floats:
+def artefact_leeway(null: Null, strengths: Floats, fractions: Floats) -> Floats:
     """How many more of a group's sites than of the decoys may have artefacts of each size.
 
-    It is the mean of an exponential prior: the fraction of decoys with an artefact at least as
-    large, and more for artefacts that hardly move a site.
+    It is the mean of an exponential prior: the fraction of decoys that an artefact moves at least
+    as far, and more for artefacts that hardly move a site.
     """
-    as_large = np.interp(fractions, FRACTIONS, null.artefacts[::-1].cumsum()[::-1])
-    return (
-        as_large
-        + np.exp(
-            -(
-                (
-                    fractions
-                    * null.effects.mean()
-                    / np.interp(null.design.uncertainty, (0, 1), _HARMLESS_SHIFT)
-                )
-                ** 2
-            )
-        )
-        + _UNSEEN_ARTEFACTS
-    )
+    shifts = fractions * strengths * null.effects.mean()
+    sizes = shifts / np.mean(null.artefact_effects @ EFFECTS)
+    as_large = np.interp(sizes, FRACTIONS, null.artefacts[::-1].cumsum()[::-1])
+    harmless = np.interp(null.design.uncertainty, (0, 1), _HARMLESS_SHIFT)
+    return as_large + np.exp(-((shifts / harmless) ** 2)) + _UNSEEN_ARTEFACTS
 
 
 def list_flaws(
@@ -132,28 +123,20 @@ def list_flaws(
     kinds = effects @ full[:, :, _ARTEFACT_SIZES].reshape(len(full), len(EFFECTS), -1)
     kinds = errors @ kinds.reshape(len(full), -1, len(ERRORS)).transpose(0, 2, 1)
     ratios = np.ascontiguousarray(kinds.transpose(1, 0, 2)) / plain[..., None]
-    fractions, strengths = (
-        one.ravel() for one in np.meshgrid(FRACTIONS[_ARTEFACT_SIZES], _ARTEFACT_STRENGTHS)
-    )
-    leeway = artefact_leeway(null, fractions * np.minimum(strengths, 1))
+    fractions = np.tile(FRACTIONS[_ARTEFACT_SIZES], len(_ARTEFACT_STRENGTHS))
+    strengths = _ARTEFACT_STRENGTHS.repeat(len(_ARTEFACT_SIZES))
+    leeway = artefact_leeway(null, strengths, fractions)
     likeliest = _likeliest_artefacts(ratios, weights, leeway)
 
-    # Each entry comes with no more artefacts, with the likeliest small ones, and with all of those.
-    options = np.array([0 * likeliest, likeliest * (leeway > _COMMON), likeliest])
+    # Each entry comes with no more artefacts, and with the likeliest of the common kinds.
+    # `fit_group` allows for the rare kinds, which look like a modification.
+    options = np.array([0 * likeliest, likeliest * (leeway > _COMMON)])
     mixed = 1 - options.sum(axis=2, keepdims=True) + (ratios @ options[..., None])[..., 0]
     log_prior = (log_prior - options @ (1 / leeway)).ravel()
     # For single sites, a weak artefact is taken as a full one on fewer reads.
-    artefacts = options.reshape(-1, len(leeway)) @ onto_fractions(
-        fractions * np.minimum(strengths, 1)
-    )
-    is_ordinary = np.outer([True, True, False], is_ordinary).ravel()
-    flaws = Flaws(
-        np.tile(shifts, 3),
-        np.tile(extras, 3),
-        artefacts,
-        log_prior - logsumexp(log_prior),
-        is_ordinary,
-    )
+    artefacts = options.reshape(-1, len(leeway)) @ onto_fractions(fractions * strengths)
+    shifts, extras, is_ordinary = (np.tile(one, len(options)) for one in (shifts, extras, is_ordinary))
+    flaws = Flaws(shifts, extras, artefacts, log_prior - logsumexp(log_prior), is_ordinary)
     return flaws, (plain * mixed).reshape(-1, len(full))
 
 

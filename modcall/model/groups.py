@@ -29,8 +29,9 @@ from modcall.model.null import (
 )
 from modcall.model.sites import Sites, lottery
 
-PRESENT = 0.05
-"""The prior probability that a group holds a modification."""
+PRESENT = 0.03
+"""The prior probability that a group holds a modification. With `FOUND`, it is set so that under
+1 in 100 of the trials without a modification report one."""
 FOUND = 0.9
 """The posterior probability from which it is reported."""
 MOST_SITES = 2000
@@ -38,14 +39,14 @@ MOST_SITES = 2000
 
 _DISTINCT_SITES = 2500  # a sample of this many gives nearly all that `MOST_SITES` allows
 _SITES_AT_ONCE = 128
-_STRENGTHS = np.array([0.45, 0.7, 1.0, 1.35, 1.9])
-"""A group's effects, as multiples of what the table claims."""
+_STRENGTHS = np.linspace(-2.2, 2.2, 5)
+"""How far a group's effects may be from what the table claims, in SDs of their logarithm."""
 
 
 def _distributions() -> Floats:
     """Of the fractions at modified sites: peaks from rare to complete, and then a flat one."""
     flat = np.gradient(FRACTIONS) * (FRACTIONS > 0)
-    centres, widths = np.array([[3.2, 5, 7.5, 10, 12.3, 15], [0.7, 1, 1, 1, 1, 0.3]])
+    centres, widths = np.array([[3.2, 4.8, 6.5, 8.2, 10, 12.3, 15], [0.7, 1, 1, 1, 1, 1, 0.3]])
     peaks = np.exp(-0.5 * ((np.arange(len(FRACTIONS)) - centres[:, None]) / widths[:, None]) ** 2)
     peaks = np.vstack([peaks * (FRACTIONS > 0), flat])
     peaks /= peaks.sum(axis=1, keepdims=True)
@@ -54,15 +55,10 @@ def _distributions() -> Floats:
 
 DISTRIBUTIONS = _distributions()
 FLAT = DISTRIBUTIONS[-1]
-_DISTRIBUTION_PRIOR = np.array([0.08] * 5 + [0.3, 0.3])
+_DISTRIBUTION_PRIOR = np.array([0.4 / 6] * 6 + [0.3, 0.3])
 
 _FINE = np.linspace(0, len(PREVALENCES) - 1, 4 * len(PREVALENCES) - 3)
-FINE_PREVALENCES = 1 / (
-    1
-    + np.exp(
-        -np.interp(_FINE, np.arange(len(PREVALENCES)), np.log(PREVALENCES / (1 - PREVALENCES)))
-    )
-)
+FINE_PREVALENCES = expit(np.interp(_FINE, np.arange(len(PREVALENCES)), logit(PREVALENCES)))
 PREVALENCE_PRIOR = FINE_PREVALENCES**0.25 * (1 - FINE_PREVALENCES) ** 0.3
 """A beta distribution that gives a few sites in a thousand about as much weight as nearly all."""
 PREVALENCE_PRIOR *= 0.85 / PREVALENCE_PRIOR.sum()
@@ -73,7 +69,7 @@ _TRACT_RATE_ERROR = 0.3
 
 
 def refine(curves: np.ndarray) -> np.ndarray:
-    """From `PREVALENCES` to `FINE_PREVALENCES` along the last axis, by cubics through four points."""
+    """Interpolate the last axis from `PREVALENCES` to `FINE_PREVALENCES`, by local cubics."""
     nodes = (_FINE.astype(int) - 1).clip(0, len(PREVALENCES) - 4)[:, None] + np.arange(4)
     weights = np.zeros((len(_FINE), len(PREVALENCES)), curves.dtype)
     for n in range(4):
@@ -92,6 +88,8 @@ class Group:
     """By strength, flaw, distribution and prevalence."""
     flaws: Flaws
     effects_by_strength: Floats
+    evidence: float
+    """The log Bayes factor for holding the modification."""
 
     @property
     def is_found(self) -> bool:
@@ -113,14 +111,16 @@ class Group:
     @cached_property
     def rate(self) -> tuple[float, float, float]:
         """The modified fraction of its read-sites: the mean, and the ends of a 95% interval."""
-        return summarise(_RATES.ravel(), self._by_fraction.ravel())
+        mean, low, high = summarise(_RATES.ravel(), self._by_fraction.ravel())
+        # The prior favours rare modifications, which must not make an upper limit too low.
+        even = (self._by_fraction * FINE_PREVALENCES**0.75).ravel()
+        return mean, low, max(high, summarise(_RATES.ravel(), even / even.sum())[2])
 
     @cached_property
     def effects(self) -> Floats:
         """By stratum, the prior of a site's effect."""
-        return np.tensordot(
-            self.posterior.sum(axis=(1, 2, 3), dtype=float), self.effects_by_strength, 1
-        )
+        by_strength = self.posterior.sum(axis=(1, 2, 3), dtype=float)
+        return np.tensordot(by_strength, self.effects_by_strength, 1)
 
     @cached_property
     def flaw_weights(self) -> Floats:
@@ -130,9 +130,8 @@ class Group:
         """The group once tracts along its reads have shown it to have about this rate."""
         likelihood = np.exp(-0.5 * (np.log(_RATES / rate) / _TRACT_RATE_ERROR) ** 2)
         posterior = (self.posterior + 1e-30) * likelihood
-        return replace(
-            self, presence=1.0, posterior=(posterior / posterior.sum()).astype(np.float32)
-        )
+        posterior = (posterior / posterior.sum()).astype(np.float32)
+        return replace(self, presence=1.0, posterior=posterior)
 
 
 def trust(sites: np.ndarray) -> np.ndarray:
@@ -141,9 +140,12 @@ def trust(sites: np.ndarray) -> np.ndarray:
 
 
 def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
-    """`search` is the log of the number of groups from which this one was chosen for its signal."""
+    """Weigh a modification at these sites against the flaws that the null may have there.
+
+    `search` is the log of the number of groups from which this one was chosen for its signal.
+    """
     binned, weights = _draw(null, sites)
-    position = null.position(binned)
+    position, strengths = null.position(binned), np.exp(_STRENGTHS * null.effect_spread)
     full = likelihoods(null.bins, binned.strata, binned.counts)
     shift_prior = ShiftPrior.of(null, sites, weights, position)
     every, plain = list_flaws(null, shift_prior, weights, binned.strata, position, full)
@@ -151,23 +153,23 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
 
     # The axes are the strength, the flaw, the distribution and the prevalence.
     flaws = every.where(every.is_ordinary)
-    gains = _gains(null, binned, weights, position, full, plain[every.is_ordinary].T, flaws)
+    gains = _gains(null, binned, weights, position, full, plain[every.is_ordinary].T, flaws, strengths)
     present = refine(gains) + absent[every.is_ordinary, None, None]
     # A large flaw is much like a modification, so if it fits better than any, that is by accident.
     absent = np.minimum(absent, present.max())
-    strengths = -0.5 * (np.log(_STRENGTHS) / null.effect_spread) ** 2
-    present += ((strengths - logsumexp(strengths))[:, None] + flaws.log_prior)[..., None, None]
+    prior = -0.5 * _STRENGTHS**2
+    present += ((prior - logsumexp(prior))[:, None] + flaws.log_prior)[..., None, None]
     top = present.max()
     posterior = np.exp((present - top).clip(-60)) * np.outer(_DISTRIBUTION_PRIOR, PREVALENCE_PRIOR)
     evidence = np.log(posterior.sum()) + top - logsumexp(absent + every.log_prior)
     posterior /= posterior.sum()
     # Likewise, the evidence is at most what it costs to take the modified sites for artefacts.
-    leeway = artefact_leeway(null, np.outer(np.minimum(_STRENGTHS, 1), DISTRIBUTIONS @ FRACTIONS))
+    leeway = artefact_leeway(null, strengths[:, None], DISTRIBUTIONS @ FRACTIONS)
     mimicked = np.sum(posterior.sum(axis=1) * np.exp(-FINE_PREVALENCES / leeway[..., None]))
     evidence = -np.logaddexp(-evidence, np.log(mimicked + 1e-300))
 
     presence = expit(evidence + logit(PRESENT))
-    group = Group(presence, posterior.astype(np.float32), flaws, null.effect_weights(_STRENGTHS))
+    group = Group(presence, posterior.astype(np.float32), flaws, null.effect_weights(strengths), float(evidence))
     if search:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
@@ -208,19 +210,19 @@ def _gains(
     full: Singles,
     plain: Singles,
     flaws: Flaws,
+    strengths: Floats,
 ) -> Singles:
-    """What modification adds to the log-likelihood, by strength, flaw, distribution and prevalence."""
+    """The log-likelihood that modification adds, by strength, flaw, distribution and prevalence."""
     errors = null.sample_errors(position, flaws.shifts, flaws.extra_spreads).astype(np.float32)
     usual = position.artefacts(null.artefacts)[:, None]
-    artefacts = (usual * (1 - flaws.artefacts.sum(axis=1, keepdims=True)) + flaws.artefacts).astype(
-        np.float32
-    )
+    artefacts = usual * (1 - flaws.artefacts.sum(axis=1, keepdims=True)) + flaws.artefacts
+    artefacts = artefacts.astype(np.float32)
     errors, artefacts = (
         np.broadcast_to(one, (len(full), *one.shape[1:])) for one in (errors, artefacts)
     )
     apparent = (DISTRIBUTIONS @ null.apparent).astype(np.float32)
-    effects = null.effect_weights(_STRENGTHS).astype(np.float32).transpose(1, 0, 2)
-    shape = len(_STRENGTHS), len(flaws.shifts), len(DISTRIBUTIONS)
+    effects = null.effect_weights(strengths).astype(np.float32).transpose(1, 0, 2)
+    shape = len(strengths), len(flaws.shifts), len(DISTRIBUTIONS)
     gains = np.zeros((*shape, len(PREVALENCES)), np.float32)
     for start in range(0, len(full), _SITES_AT_ONCE):
         own = slice(start, start + _SITES_AT_ONCE)
@@ -229,13 +231,9 @@ def _gains(
         summed = effects[binned.strata[own]] @ full[own].reshape(count, len(EFFECTS), -1)
         summed = errors[own] @ summed.reshape(count, -1, len(ERRORS)).transpose(0, 2, 1)
         priors = np.tensordot(artefacts[own], apparent, 1).transpose(0, 1, 3, 2)
-        ratios = (
-            summed.reshape(count, shape[1], shape[0], -1)
-            @ priors
-            / (plain[own, :, None, None] + np.float32(1e-35))
-        )
+        ratios = summed.reshape(count, shape[1], shape[0], -1) @ priors
+        ratios /= plain[own, :, None, None] + np.float32(1e-35)
         ratios = ratios.transpose(0, 2, 1, 3).reshape(count, -1)
-        gains += prevalence_curves(ratios, weights[own], np.zeros(count, int), 1).reshape(
-            gains.shape
-        )
+        curves = prevalence_curves(ratios, weights[own], np.zeros(count, int), 1)
+        gains += curves.reshape(gains.shape)
     return gains

@@ -17,19 +17,30 @@ from modcall.kernels import Integers, Singles, lean_kernel
 from modcall.simd import LN2, WIDTH, exp2, fill, highest, load, log, maximum, store, total
 
 ERRORS = 0.2 * (np.arange(2 * WIDTH) - 11)
-EFFECTS = np.array([0.5, 0.95, 1.45, 2.0, 2.6, 3.3, 4.2, 5.4])
+EFFECTS = np.array([0.5, 1.0, 1.6, 2.3, 3.1, 4.0, 5.3, 7.2])
 FRACTIONS = np.sin(np.linspace(0, np.pi / 2, WIDTH)) ** 2
-"""They are spaced so that a binomial likelihood is about equally wide everywhere."""
+"""The grids of the three unknowns. The fractions are spaced so that a binomial likelihood is
+about equally wide everywhere."""
 
 MOST_READS = 300
 """However deep a site is, its likelihood counts for fewer reads than this. No model of the noise
 is right in enough detail to be trusted further (the coarsened posterior of Miller and Dunson)."""
 
+_WIDENING = 0.1
+"""Each unit of effect adds this much to the noise of a modified read."""
 _LEAST_PROBABILITY = 1e-5  # of any bin, so that no single read can rule anything out
 
 
 def noise_below(scores: np.ndarray) -> np.ndarray:
+    """The distribution function of logistic noise with an SD of 1."""
     return expit(scores * (np.pi / np.sqrt(3)))
+
+
+def scores_below(cuts: np.ndarray) -> np.ndarray:
+    """The probability of a latent score below each cut, with two new last axes: the effect, which
+    is first 0 and then each of `EFFECTS`, and the position error."""
+    effects = np.append(0, EFFECTS)[:, None]
+    return noise_below((cuts[..., None, None] - effects - ERRORS) / (1 + _WIDENING * effects))
 
 
 class BinProbabilities(NamedTuple):
@@ -48,15 +59,13 @@ class BinProbabilities(NamedTuple):
 
         A fraction `lost` of its reads say nothing: their scores are noise about `halfway`.
         """
-        means = np.append(0, EFFECTS)[:, None] + ERRORS
-        below = noise_below(cuts[:, :, None, None] - means)
+        below = scores_below(cuts)
         below += lost[..., None, None] * (noise_below(cuts - halfway)[..., None, None] - below)
         inside = np.diff(below, axis=1, prepend=0, append=1).astype(np.float32) + _LEAST_PROBABILITY
         unmodified, modified = inside[:, :, 0].copy(), inside[:, :, 1:].copy()
         fractions = FRACTIONS[:, None].astype(np.float32)
-        mixture = (1 - fractions) * unmodified[:, :, None, None] + fractions * modified[
-            :, :, :, None
-        ]
+        mixture = fractions * modified[:, :, :, None]
+        mixture += (1 - fractions) * unmodified[:, :, None, None]
         return cls(unmodified, modified, np.log(mixture))
 
 
@@ -66,7 +75,7 @@ def coarsened(counts: Singles) -> Singles:
 
 
 def likelihoods(bins: BinProbabilities, strata: Integers, counts: Singles) -> Singles:
-    """By site, effect, fraction and position error; each site's largest is 1.
+    """The likelihood by site, effect, fraction and position error; each site's largest is 1.
 
     `counts` has a row for each site, with its number of reads in each bin.
     """
@@ -83,6 +92,8 @@ class Marginals(NamedTuple):
 
     by_fraction: Singles
     """The likelihood, with the effect and the position error summed out."""
+    by_artefact: Singles
+    """The same, if it is an artefact that moves the reads."""
     by_error: Singles
     """The posterior of the position error."""
     llr: Singles
@@ -96,17 +107,17 @@ def marginalise(
     counts: Singles,
     errors: np.ndarray,
     effects: np.ndarray,
+    artefact_effects: np.ndarray,
     fractions: np.ndarray,
 ) -> Marginals:
-    """Sums of `likelihoods`, without holding them all. The last three are each site's priors."""
+    """Sums of `likelihoods`, without holding them all. The last four are each site's priors."""
     count = len(counts)
     priors = (
         np.array(np.broadcast_to(prior, (count, prior.shape[-1])), np.float32, order="C")
-        for prior in (errors, effects, fractions)
+        for prior in (errors, effects, artefact_effects, fractions)
     )
-    found = Marginals(
-        *(np.ones((count, n), np.float32) for n in (WIDTH, 2 * WIDTH, counts.shape[1]))
-    )
+    widths = len(FRACTIONS), len(FRACTIONS), len(ERRORS), counts.shape[1]
+    found = Marginals(*(np.ones((count, width), np.float32) for width in widths))
     scratch = np.empty(bins.log_mixture[0, 0].size + len(EFFECTS) * 2 * WIDTH, np.float32)
     grid = FRACTIONS.astype(np.float32)
     _marginalise(*bins, strata.astype(np.int64), coarsened(counts), *priors, grid, scratch, *found)
@@ -123,10 +134,12 @@ def _marginalise(
     counts: Singles,
     errors: Singles,
     effects: Singles,
+    artefact_effects: Singles,
     fractions: Singles,
     grid: Singles,
     scratch: Singles,
     by_fraction: Singles,
+    by_artefact: Singles,
     by_error: Singles,
     ratios: Singles,
 ) -> None:
@@ -146,30 +159,25 @@ def _marginalise(
                 kept = np.float32(1)
         if not kept:
             scratch[:] = 0
-        peak, prior_low, prior_high = (
-            highest(top),
-            load(errors, site * row),
-            load(errors, site * row + WIDTH),
-        )
+        peak = highest(top)
+        prior_low, prior_high = load(errors, site * row), load(errors, site * row + WIDTH)
 
         scratch[size:] = 0
         mass = mean_fraction = np.float32(0)
         for point in range(WIDTH):
-            summed = fill(0)
+            summed = as_artefact = fill(0)
             for effect in range(effects.shape[1]):
                 at, to = (effect * WIDTH + point) * row, size + effect * row
                 low = exp2(maximum((load(scratch, at) - peak) * (1 / LN2), -70))
                 high = exp2(maximum((load(scratch, at + WIDTH) - peak) * (1 / LN2), -70))
-                low, high = (
-                    low * prior_low * effects[site, effect],
-                    high * prior_high * effects[site, effect],
-                )
+                low, high = low * prior_low, high * prior_high
+                as_artefact += (low + high) * artefact_effects[site, effect]
+                low, high = low * effects[site, effect], high * effects[site, effect]
                 summed += low + high
-                store(scratch, to, load(scratch, to) + low * fractions[site, point])
-                store(
-                    scratch, to + WIDTH, load(scratch, to + WIDTH) + high * fractions[site, point]
-                )
-            by_fraction[site, point] = total(summed)
+                weight = fractions[site, point]
+                store(scratch, to, load(scratch, to) + low * weight)
+                store(scratch, to + WIDTH, load(scratch, to + WIDTH) + high * weight)
+            by_fraction[site, point], by_artefact[site, point] = total(summed), total(as_artefact)
             mass += by_fraction[site, point] * fractions[site, point]
             mean_fraction += by_fraction[site, point] * fractions[site, point] * grid[point]
         mean_fraction /= mass

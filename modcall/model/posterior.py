@@ -36,42 +36,37 @@ class SiteLikelihoods(NamedTuple):
 
 
 def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> SiteLikelihoods:
-    """Without a group, the null and the table's effects are taken as they are."""
+    """What each site's reads say of its fraction, and of one another.
+
+    Without a group, the null and the table's effects are taken as they are.
+    """
     position = null.position(binned)
     if group is None:
         errors = null.sample_errors(position, np.zeros(1), np.zeros(1))[:, 0]
         effects, extra = null.effect_weights(), 0 * FRACTIONS
     else:
-        errors = null.sample_errors(
-            position, group.flaws.shifts, group.flaws.extra_spreads, group.flaw_weights
-        )[:, 0]
-        effects, extra = group.effects, group.flaw_weights @ group.flaws.artefacts
+        flaws, weights = group.flaws, group.flaw_weights
+        errors = null.sample_errors(position, flaws.shifts, flaws.extra_spreads, weights)[:, 0]
+        effects, extra = group.effects, weights @ flaws.artefacts
     # A read's state is open only where some reads are modified, so that prior serves its ratio.
-    found = marginalise(
-        null.bins,
-        binned.strata,
-        binned.counts,
-        errors,
-        effects[binned.strata],
-        FLAT + (FRACTIONS == 0) / 4,
-    )
-    artefacts, apparent = (
-        position.artefacts(null.artefacts) * (1 - extra.sum()) + extra,
-        null.apparent,
-    )
+    priors = effects[binned.strata], null.artefact_effects[binned.strata], FLAT + (FRACTIONS == 0) / 4
+    found = marginalise(null.bins, binned.strata, binned.counts, errors, *priors)
+
+    # The reads show an apparent fraction, which artefacts move away from the true one.
+    usual = position.artefacts(null.artefacts) * (1 - extra.sum())
+    artefacts = usual + extra
     if len(artefacts) == 1:
-        by_fraction = found.by_fraction @ np.tensordot(artefacts[0], apparent, 1).T
+        by_fraction = found.by_fraction @ np.tensordot(artefacts[0], null.apparent, 1).T
     else:
-        by_artefact = np.tensordot(found.by_fraction, apparent, (1, 2))
+        by_artefact = np.tensordot(found.by_fraction, null.apparent, (1, 2))
         by_fraction = np.einsum("saf,sa->sf", by_artefact, artefacts)
+    by_fraction[:, 0] = np.sum(found.by_artefact * usual, axis=1) + found.by_fraction @ extra
+
     # An artefact looks like the modification, and the reverse, so it bounds a read's ratio.
-    up, down = (
-        (artefacts @ FRACTIONS)[:, None].astype(np.float32),
-        np.float32(null.artefacts @ FRACTIONS),
-    )
-    ratio = np.exp(found.llr)
-    llr = np.log(((1 - down) * ratio + down) / (1 - up + up * ratio))
-    return SiteLikelihoods(by_fraction + 1e-100, llr, position.mean_error(len(llr)))
+    raised = (artefacts @ FRACTIONS)[:, None].astype(np.float32)
+    lowered, ratio = np.float32(null.artefacts @ FRACTIONS), np.exp(found.llr)
+    llr = np.log(((1 - lowered) * ratio + lowered) / (1 - raised + raised * ratio))
+    return SiteLikelihoods(by_fraction + 1e-100, llr, position.mean_error)
 
 
 class Posterior(NamedTuple):
@@ -93,23 +88,22 @@ class Posterior(NamedTuple):
 def site_posterior(
     by_fraction: Floats, reads: Singles, group: Group, prevalence: Floats, presence: Floats
 ) -> Posterior:
-    """`prevalence` and `presence` are those of each site's contig."""
+    """Apply the group's prior. `prevalence` and `presence` are those of each site's contig."""
     prior = prevalence[:, None] * group.distribution
     prior[:, 0] = 1 - prevalence
     posteriors, on_any_read = [], []
     for own in (prior, (1 - _EXCEPTIONS) * prior + _EXCEPTIONS * ANY_FRACTION):
         total = np.sum(by_fraction * own, axis=1)
         posteriors.append(by_fraction * own / total[:, None])
-        on_none = (
-            by_fraction[:, 0] * np.sum(own * (1 - FRACTIONS) ** reads[:, None], axis=1) / total
-        )
+        all_unmodified = np.sum(own * (1 - FRACTIONS) ** reads[:, None], axis=1)
+        on_none = by_fraction[:, 0] * all_unmodified / total
         on_any_read.append((1 - on_none).clip(0, 1 - posteriors[-1][:, 0]))
     return Posterior(posteriors[0], posteriors[1], presence, np.column_stack(on_any_read))
 
 
 def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
-    """That a read at each of these sites is modified, if its group holds the modification and given
-    only the site's other reads."""
+    """The log odds that a read at each of these sites is modified, given only the site's other
+    reads, and given that its group holds the modification. `llr` is the read's own evidence."""
     ratio, weights = np.exp(llr.astype(float))[:, None], posterior.if_present[sites]
     others = weights / (1 + FRACTIONS * (ratio - 1))
     probability = (others @ FRACTIONS) / others.sum(axis=1)
@@ -140,10 +134,10 @@ def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
     # A modified site's estimates are those given that it is modified.
     is_kept = ~is_modified[:, None] | (FRACTIONS > 0)
     (low, high), (robust_low, robust_high) = (_interval(one * is_kept) for one in (present, robust))
-    fraction = np.where(
-        is_modified, mean / (some + 1e-300), np.minimum(mean, on_any_read[:, 0]) * presence
-    )
+    fraction = np.minimum(mean, on_any_read[:, 0]) * presence
+    fraction[is_modified] = mean[is_modified] / some[is_modified]
     is_unmodified = np.minimum(on_any_read[:, 1], robust @ (FRACTIONS > TELLING)) <= 1 - SURE
+    is_unmodified &= presence * on_any_read[:, 0] < 1 / 2
     found["fraction"] = fraction
     found["low"] = np.minimum(np.minimum(low, robust_low), fraction) * is_modified
     found["high"] = np.maximum(np.maximum(high, robust_high), fraction)
@@ -160,9 +154,8 @@ def _interval(weights: Floats) -> tuple[Floats, Floats]:
     for quantile in (0.025, 0.975):
         wanted = quantile * total[:, -1:]
         cell = (total < wanted).sum(axis=1, keepdims=True)
-        beyond = (np.take_along_axis(total, cell, 1) - wanted) / np.take_along_axis(
-            weights, cell, 1
-        )
+        beyond = np.take_along_axis(total, cell, 1) - wanted
+        beyond /= np.take_along_axis(weights, cell, 1)
         place = np.where(cell % last, cell + 0.5 - beyond, cell)[:, 0]
         ends.append(np.sin(place * np.pi / 2 / last) ** 2)
     return ends[0], ends[1]

@@ -14,7 +14,7 @@ from modcall.model.sites import Sites
 
 VERDICTS = ("found", "no evidence", "cannot tell")
 
-_CONFOUNDING = 0.5
+_CONFOUNDING = 0.75
 """A fraction trades off against the size of the effect. It is known to no better than this, over
 the square of the effect."""
 _SUMS = ("sites", "reads", "modified", "variance", "squares", "probability")
@@ -109,6 +109,7 @@ def make_cells(model: Model, totals: NDArray[np.void]) -> NDArray[np.void]:
         least = (
             _CONFOUNDING / np.mean(one.group.effects @ EFFECTS) ** 2 * np.minimum(3 * if_present, 1)
         )
+        least += 4 * (model.null.artefacts @ FRACTIONS) * np.sqrt(if_present * abs(1 - if_present))
         below, above = (np.hypot(unsettled * (rate[:, end] - rate[:, 0]), least) for end in (1, 2))
         cells["motif"][rows], cells["is_found"][rows] = one.motif, is_found
         cells["below"][rows] = reads * np.where(

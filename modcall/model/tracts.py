@@ -84,23 +84,24 @@ def fit_chain(molecules: Molecules, effect: float = 0.0, is_found: bool = True) 
             log_odds=np.full_like(molecules.llr, floor), llr=molecules.llr.clip(max=_SITE_EVIDENCE)
         )
         is_plain = expit(floor + OFFSETS) * effect < _LEAST_SHIFT
-    weights, fits = _fit_weights(molecules, np.ones(WIDTH, bool))
-    gains = fits - _fit_weights(molecules, is_plain)[1]
+    rows = _rows(molecules)
+    weights, fits = _fit_weights(rows, molecules.bounds, np.ones(WIDTH, bool))
+    gains = fits - _fit_weights(rows, molecules.bounds, is_plain)[1]
     if (
         gains.clip(max=_READ_EVIDENCE)
         if is_found
         else (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE)
     ).sum() < _NEEDED_EVIDENCE:
         return None
-    rate = _smooth(molecules, weights)[0].mean(dtype=float)
+    rate = _smooth(rows, molecules.bounds, weights)[0].mean(dtype=float)
     return Chain(weights, float(rate), int((gains > 3).sum()))
 
 
-def _fit_weights(molecules: Molecules, is_used: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def _fit_weights(rows: Singles, bounds: Integers, is_used: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     """Expectation-maximisation over the states in use. Also gives each read's log-likelihood."""
     weights = is_used * np.where(np.arange(WIDTH) == _PLAIN, WIDTH, 1.0) + 1e-9
     for _ in range(_EM_STEPS):
-        _, occupancy, fits = _smooth(molecules, weights / weights.sum())
+        _, occupancy, fits = _smooth(rows, bounds, weights / weights.sum())
         weights = is_used * (occupancy + 1e-4 * occupancy.sum()) + 1e-9
     return weights / weights.sum(), fits
 
@@ -109,11 +110,11 @@ def probabilities(molecules: Molecules, chain: Chain | None) -> Singles:
     """The posterior probability that each read-site is modified."""
     if chain is None:
         return expit(molecules.llr + molecules.log_odds)
-    return _smooth(molecules, chain.weights)[0]
+    return _smooth(_rows(molecules), molecules.bounds, chain.weights)[0]
 
 
-def _smooth(molecules: Molecules, weights: Floats) -> tuple[Singles, Floats, Floats]:
-    """Each read-site's probability, the summed posterior of each state, and each read's fit."""
+def _rows(molecules: Molecules) -> Singles:
+    """What the kernel needs of each read-site, whatever the weights of the states."""
     llr, log_odds, positions, bounds, junk = molecules
     gaps = abs(np.diff(positions, append=0)).astype(np.float32)
     gaps[bounds[1:] - 1] = 1e9
@@ -123,19 +124,23 @@ def _smooth(molecules: Molecules, weights: Floats) -> tuple[Singles, Floats, Flo
     ) / np.float32(2 * _INDEPENDENT)
     columns = (
         llr,
-        passed_on * llr,
+        passed_on * llr.clip(max=_SITE_EVIDENCE),
         log_odds,
         -np.log1p(np.float32(STRETCH) / (gaps + np.float32(1e-3))),
         passed_on * junk,
         junk,
     )
-    rows = np.exp(np.stack(columns, axis=1, dtype=np.float32))
+    return np.exp(np.stack(columns, axis=1, dtype=np.float32))
+
+
+def _smooth(rows: Singles, bounds: Integers, weights: Floats) -> tuple[Singles, Floats, Floats]:
+    """Each read-site's probability, the summed posterior of each state, and each read's fit."""
     # The state without an offset keeps the site's own odds, however certain they are.
     states = np.array(
         [weights, np.exp(OFFSETS), OFFSETS != 0, np.arange(WIDTH) == _JUNK], np.float32
     )
     forward = np.empty(WIDTH * int(np.diff(bounds).max(initial=1)), np.float32)
-    found, scales = np.empty((2, len(llr)), np.float32)
+    found, scales = np.empty((2, len(rows)), np.float32)
     occupancy = np.zeros((len(bounds) - 1, WIDTH), np.float32)
     _forward_backward(rows, bounds.astype(np.int64), states, forward, found, scales, occupancy)
     fits = np.diff(np.append(0, np.log(scales).cumsum(dtype=float))[bounds])
