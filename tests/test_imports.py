@@ -8,18 +8,8 @@ import modcall
 PACKAGE = Path(modcall.__file__).parent
 ORDER = [
     *("errors", "files", "progress", "workers", "kernels", "simd", "columns"),
-    *(
-        "chemistry",
-        "tables",
-        "predict",
-        "reads",
-        "stats",
-        "model",
-        "formats",
-        "engines",
-        "pipeline",
-        "reports",
-    ),
+    *("chemistry", "tables", "predict", "reads", "model", "formats", "engines", "pipeline"),
+    "reports",
     *("alignment", "simulation", "learning", "calling", "evaluation", "selection", "plotting"),
     *("comparing", "scanning", "cli", "__init__", "__main__"),
 ]

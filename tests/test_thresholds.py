@@ -3,7 +3,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from modcall.stats.thresholds import Verdict, apply_threshold
+from modcall.model.thresholds import Verdict, apply_threshold
 
 
 def exact_verdicts(row, threshold):

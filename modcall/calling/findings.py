@@ -1,4 +1,4 @@
-"""What a run says of whole motifs, contigs and the sample: in `run.json`, as a table and in words."""
+"""What a run finds in whole motifs, contigs and the sample: as a table, as JSON and in words."""
 
 import math
 from collections.abc import Iterator, Sequence

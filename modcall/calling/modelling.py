@@ -121,7 +121,7 @@ def by_group(
 def _draw_molecules(
     evidence: Evidence, models: Models, weighed: Scattered | None, processes: int
 ) -> dict[int, dict[int, Molecules]]:
-    """By base and group, a sample of whole reads. Without `weighed`, each read-site stands alone."""
+    """A sample of whole reads, by base and group. `weighed` adds what other reads say."""
     plan = evidence.plan
     chance = _CHAIN_READ_SITES / max(
         sum(sum(shard.summary["scored"]) for shard in evidence.sample), 1

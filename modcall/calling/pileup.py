@@ -12,10 +12,10 @@ from modcall.calling.sites import STATUS
 from modcall.engines.results import DELETION, OTHER_BASE
 from modcall.formats.rows import Numbers, Words, format_rows
 from modcall.model.posterior import UNDETERMINED, VARIANT
+from modcall.model.thresholds import Verdict
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Shard
 from modcall.pipeline.windows import Window
-from modcall.stats.thresholds import Verdict
 
 PILEUP = "pileup"
 

@@ -16,11 +16,11 @@ from modcall.formats.rows import Numbers, Words, format_rows
 from modcall.kernels import Singles
 from modcall.model import tracts
 from modcall.model.competing import flat_posteriors
+from modcall.model.thresholds import Verdict, apply_threshold
 from modcall.model.totals import sum_read_sites
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Contents, Shard
 from modcall.pipeline.windows import read_rows
-from modcall.stats.thresholds import Verdict, apply_threshold
 
 CALL_COLUMNS = (
     "read_id",

@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from modcall.formats.sorting import SortedRows
-from modcall.stats.thresholds import Verdict, apply_threshold
+from modcall.model.thresholds import Verdict, apply_threshold
 
 Floats = NDArray[np.float64]
 

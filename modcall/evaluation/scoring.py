@@ -32,9 +32,9 @@ from modcall.formats.levels import Confidence
 from modcall.formats.matching import Matcher
 from modcall.formats.sorting import SortedRows
 from modcall.formats.truth import Truth, open_truth
+from modcall.model.thresholds import Verdict, apply_threshold
 from modcall.reads.inputs import PathName
 from modcall.reads.reference import Reference
-from modcall.stats.thresholds import Verdict, apply_threshold
 
 log = logging.getLogger(__name__)
 

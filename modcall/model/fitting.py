@@ -1,9 +1,11 @@
 """The steps of the model, for the sites of one base.
 
 1. `fit_model` measures the null, checks the control, and fits a group for each motif and context.
-2. `Model.with_contigs` lets contigs differ.
-3. `Model.weigh` gives each site's fraction, and each read-site's odds from the site's other reads.
-4. `tracts.fit_chain` and `tracts.probabilities` add what the read's other sites say.
+2. `Model.with_tracts` seeks modified stretches of reads in the groups that step 1 did not find.
+3. `Model.with_contigs` lets contigs differ.
+4. `Model.weigh` gives each site's fraction, and each read-site's odds from the site's other reads.
+5. `tracts.fit_chain` and `tracts.probabilities` add what the read's other sites say.
+6. `totals.make_cells` and `totals.combine` give the fractions of motifs, contigs and the sample.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -99,6 +101,7 @@ class Model:
         }
 
     def with_contigs(self, curves: Sequence[dict[int, NDArray[np.void]]]) -> Self:
+        """Let the contigs differ, given `contig_curves` of every part of the run."""
         groups = list(self.groups)
         for number, one in enumerate(groups):
             if rows := [part[number] for part in curves if number in part]:
@@ -107,19 +110,19 @@ class Model:
         return replace(self, groups=groups)
 
     def weigh(self, sites: Sites) -> Weighed:
+        """The posterior of each site, and what it means for each of the site's reads."""
         rows, mods = sites.sample.llr.shape
-        found = Weighed(
+        llr, log_odds, correction, junk = np.empty((4, rows), np.float32)
+        estimates, shares = (
             np.empty((len(sites), mods), ESTIMATE),
-            *np.empty((2, rows), np.float32),
             np.ones((rows, mods), np.float32),
-            *np.empty((2, rows), np.float32),
         )
+        found = Weighed(estimates, llr, log_odds, shares, correction, junk)
         for number, is_own, own in self._split(sites):
-            is_row = is_own.repeat(sites.sample.depth)
-            for whole, part, where in zip(
-                found, self._weigh(self.groups[number], own), (is_own, *[is_row] * 5), strict=True
-            ):
-                whole[where] = part
+            part, is_row = self._weigh(self.groups[number], own), is_own.repeat(sites.sample.depth)
+            estimates[is_own] = part.estimates
+            for whole, column in zip(found[1:], part[1:], strict=True):
+                whole[is_row] = column
         return found
 
     def _weigh(self, one: Fitted, sites: Sites) -> Weighed:
@@ -139,18 +142,16 @@ class Model:
         cells = np.nonzero(binned.counts)
         log_odds[cells] = prior_log_odds(posterior, cells[0], found.llr[cells])
         log_odds = log_odds[of_row, binned.bins]
-        llr = found.llr[of_row, binned.bins] + null.within_bins(
-            sites.sample, binned.strata[of_row], binned.bins
-        )
-        correction = (found.control_error * null.slopes[binned.strata])[of_row]
-        junk = null.junk[binned.strata[of_row], binned.bins]
+        strata = binned.strata[of_row]
+        llr = found.llr[of_row, binned.bins] + null.within_bins(sites.sample, strata, binned.bins)
+        correction = (found.control_error * null.slopes[binned.strata]).astype(np.float32)[of_row]
+        junk = null.junk[strata, binned.bins]
         shares = posterior.presence[of_row, None].astype(np.float32)
         if len(null.shares) == 1:
             estimates = estimate_sites(posterior)[binned.of_site, None]
         else:
-            each, own = divide(
-                posterior.take(binned.of_site), sites.sample, expit(llr + log_odds), one.identity
-            )
+            by_site, probability = posterior.take(binned.of_site), expit(llr + log_odds)
+            each, own = divide(by_site, sites.sample, probability, one.identity)
             estimates, shares = np.column_stack([*map(estimate_sites, each)]), shares * own
         return Weighed(estimates, llr, log_odds, shares, correction, junk)
 
@@ -165,8 +166,11 @@ class Model:
 def fit_model(
     sites: Sites, decoys: Sites, design: Design, contigs: int, usual: Sequence[Motif] = ()
 ) -> Model:
-    """`sites` is a random sample of each motif's sites, all of which have a read. `usual` has
-    the motifs in which the base's modifications are known to occur."""
+    """Measure the null, check the control, and fit a group for each motif and context.
+
+    `sites` is a random sample of each motif's sites, all of which have a read. `usual` has the
+    motifs in which the base's modifications are known to occur.
+    """
     shares = overall_shares(sites.sample)
     null = fit_null(decoys, sites, shares, design)
     motifs: Integers = np.unique(sites.about["motif"])
@@ -179,9 +183,8 @@ def fit_model(
         for pattern, group in split_by_context(null, own, usual):
             is_inside = is_left & pattern.matches if pattern else is_left
             group_of[motif, is_inside], is_left = len(groups), is_left & ~is_inside
-            identity = fit_identity(
-                own.where(is_inside[own.about["context"]]).sample, group.rate[0], shares
-            )
+            reads = own.where(is_inside[own.about["context"]]).sample
+            identity = fit_identity(reads, group.rate[0], shares)
             groups.append(Fitted(motif, pattern, group, identity, Contigs.alike(group, contigs)))
     return Model(null, groups, group_of, control_is_modified)
 

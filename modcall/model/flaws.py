@@ -135,7 +135,9 @@ def list_flaws(
     log_prior = (log_prior - options @ (1 / leeway)).ravel()
     # For single sites, a weak artefact is taken as a full one on fewer reads.
     artefacts = options.reshape(-1, len(leeway)) @ onto_fractions(fractions * strengths)
-    shifts, extras, is_ordinary = (np.tile(one, len(options)) for one in (shifts, extras, is_ordinary))
+    shifts, extras, is_ordinary = (
+        np.tile(one, len(options)) for one in (shifts, extras, is_ordinary)
+    )
     flaws = Flaws(shifts, extras, artefacts, log_prior - logsumexp(log_prior), is_ordinary)
     return flaws, (plain * mixed).reshape(-1, len(full))
 

@@ -111,10 +111,10 @@ class Group:
     @cached_property
     def rate(self) -> tuple[float, float, float]:
         """The modified fraction of its read-sites: the mean, and the ends of a 95% interval."""
-        mean, low, high = summarise(_RATES.ravel(), self._by_fraction.ravel())
         # The prior favours rare modifications, which must not make an upper limit too low.
-        even = (self._by_fraction * FINE_PREVALENCES**0.75).ravel()
-        return mean, low, max(high, summarise(_RATES.ravel(), even / even.sum())[2])
+        even = self._by_fraction * FINE_PREVALENCES**0.75
+        mean, low, high = _summarise_rate(self._by_fraction)
+        return mean, low, max(high, _summarise_rate(even / even.sum())[2])
 
     @cached_property
     def effects(self) -> Floats:
@@ -153,7 +153,9 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
 
     # The axes are the strength, the flaw, the distribution and the prevalence.
     flaws = every.where(every.is_ordinary)
-    gains = _gains(null, binned, weights, position, full, plain[every.is_ordinary].T, flaws, strengths)
+    gains = _gains(
+        null, binned, weights, position, full, plain[every.is_ordinary].T, flaws, strengths
+    )
     present = refine(gains) + absent[every.is_ordinary, None, None]
     # A large flaw is much like a modification, so if it fits better than any, that is by accident.
     absent = np.minimum(absent, present.max())
@@ -169,7 +171,13 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     evidence = -np.logaddexp(-evidence, np.log(mimicked + 1e-300))
 
     presence = expit(evidence + logit(PRESENT))
-    group = Group(presence, posterior.astype(np.float32), flaws, null.effect_weights(strengths), float(evidence))
+    group = Group(
+        presence,
+        posterior.astype(np.float32),
+        flaws,
+        null.effect_weights(strengths),
+        float(evidence),
+    )
     if search:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
@@ -178,8 +186,11 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
 
 
 def reported(presence: np.ndarray) -> np.ndarray:
-    """Evidence that falls short of a finding is more often a flaw than any prior allows for, so it
-    does not raise the probability of a modification."""
+    """The probability of a modification, as it is passed on to the sites and the reads.
+
+    Evidence that falls short of a finding is more often a flaw of the null than any prior allows
+    for, so it does not raise that probability above the prior.
+    """
     return np.where(presence >= FOUND, presence, np.minimum(presence, PRESENT))
 
 
@@ -193,8 +204,17 @@ def summarise(values: Floats, weights: Floats) -> tuple[float, float, float]:
     return mean, min(float(low), mean), max(float(high), mean)
 
 
+def _summarise_rate(weights: Floats) -> tuple[float, float, float]:
+    """From weights by distribution and prevalence. Each of the distributions stands for all those
+    whose mean is nearer to its own than to another's."""
+    means = DISTRIBUTIONS @ FRACTIONS
+    offsets = np.outer(np.linspace(-0.15, 0.15, 5), np.sqrt(means * (1 - means)))
+    rates = (means + offsets).clip(max=1)[..., None] * FINE_PREVALENCES
+    return summarise(rates.ravel(), np.tile(weights.ravel(), len(offsets)) / len(offsets))
+
+
 def _draw(null: Null, sites: Sites) -> tuple[Binned, Floats]:
-    """As many sites, in a fixed random order, as give `_DISTINCT_SITES`; and each one's weight."""
+    """A fixed random sample with at most `_DISTINCT_SITES` distinct sites, and their weights."""
     order = lottery(sites.about["key"]).argsort()
     binned = null.bin(sites.take(order))
     if len(binned.first) > _DISTINCT_SITES:

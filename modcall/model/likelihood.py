@@ -204,7 +204,7 @@ PREVALENCES = 1 / (1 + np.exp(-np.linspace(-8.5, 6, 2 * WIDTH)))
 
 
 def prevalence_curves(
-    ratios: Singles, weights: np.ndarray, groups: Integers, count: int
+    ratios: np.ndarray, weights: np.ndarray, groups: Integers, count: int
 ) -> Singles:
     """The log-likelihood of each of `PREVALENCES` against 0, summed over each group's sites.
 

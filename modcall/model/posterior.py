@@ -49,7 +49,11 @@ def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> 
         errors = null.sample_errors(position, flaws.shifts, flaws.extra_spreads, weights)[:, 0]
         effects, extra = group.effects, weights @ flaws.artefacts
     # A read's state is open only where some reads are modified, so that prior serves its ratio.
-    priors = effects[binned.strata], null.artefact_effects[binned.strata], FLAT + (FRACTIONS == 0) / 4
+    priors = (
+        effects[binned.strata],
+        null.artefact_effects[binned.strata],
+        FLAT + (FRACTIONS == 0) / 4,
+    )
     found = marginalise(null.bins, binned.strata, binned.counts, errors, *priors)
 
     # The reads show an apparent fraction, which artefacts move away from the true one.
@@ -124,26 +128,29 @@ ESTIMATE = np.dtype(
 
 
 def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
-    """Each site's status, fraction and 95% interval, which agree by construction."""
+    """Each site's status, fraction and 95% interval, which agree by construction.
+
+    A `modified` site's fraction and interval are those given that it is modified. An `unmodified`
+    site's interval is that given that most of its reads are not.
+    """
     present, robust, presence, on_any_read = posterior
     found = np.empty(len(present), ESTIMATE)
     found["mean"] = mean = present @ FRACTIONS
     found["variance"] = (present @ FRACTIONS**2 - mean**2).clip(0)
-    some = present[:, 1:].sum(axis=1)
-    is_modified = (presence >= FOUND) & (presence * on_any_read[:, 0] >= SURE)
-    # A modified site's estimates are those given that it is modified.
-    is_kept = ~is_modified[:, None] | (FRACTIONS > 0)
-    (low, high), (robust_low, robust_high) = (_interval(one * is_kept) for one in (present, robust))
+
+    probability = presence * on_any_read[:, 0]
+    is_modified = (presence >= FOUND) & (probability >= SURE)
+    doubt = np.minimum(on_any_read[:, 1], robust @ (FRACTIONS > TELLING))
+    is_unmodified = (doubt <= 1 - SURE) & (probability < 1 / 2)
+    found["status"] = np.select([is_modified, is_unmodified], [MODIFIED, UNMODIFIED], UNDETERMINED)
+
     fraction = np.minimum(mean, on_any_read[:, 0]) * presence
-    fraction[is_modified] = mean[is_modified] / some[is_modified]
-    is_unmodified = np.minimum(on_any_read[:, 1], robust @ (FRACTIONS > TELLING)) <= 1 - SURE
-    is_unmodified &= presence * on_any_read[:, 0] < 1 / 2
+    fraction[is_modified] = mean[is_modified] / present[is_modified, 1:].sum(axis=1)
+    is_ruled_out = np.outer(is_modified, FRACTIONS == 0) | np.outer(is_unmodified, FRACTIONS > 0.5)
+    lows, highs = zip(*(_interval(one * ~is_ruled_out) for one in (present, robust)), strict=True)
     found["fraction"] = fraction
-    found["low"] = np.minimum(np.minimum(low, robust_low), fraction) * is_modified
-    found["high"] = np.maximum(np.maximum(high, robust_high), fraction)
-    found["status"] = np.where(
-        is_modified, MODIFIED, np.where(is_unmodified, UNMODIFIED, UNDETERMINED)
-    )
+    found["low"] = np.min([*lows, fraction], axis=0) * is_modified
+    found["high"] = np.max([*highs, fraction], axis=0)
     return found
 
 

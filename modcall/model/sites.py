@@ -1,4 +1,4 @@
-"""What the model is given: the evidence at some sites, and what is known of how they were chosen."""
+"""What the model is given: the evidence at some sites, and how those sites were chosen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,9 +23,8 @@ class Reads(NamedTuple):
         """The rows of `llr` whose key is one of `sites`. Both kinds of keys are sorted."""
         first = keys.searchsorted(sites)
         depth = keys.searchsorted(sites, "right") - first
-        return cls(
-            llr[(first - depth.cumsum() + depth).repeat(depth) + np.arange(depth.sum())], depth
-        )
+        rows = (first - depth.cumsum() + depth).repeat(depth) + np.arange(depth.sum())
+        return cls(llr[rows], depth)
 
     @property
     def site(self) -> Integers:
@@ -38,9 +37,8 @@ class Reads(NamedTuple):
         kept = np.minimum(depth, most) if most else depth
         rank = np.arange(kept.sum()) - (kept.cumsum() - kept).repeat(kept)
         first = (self.depth.cumsum() - self.depth)[sites]
-        return Reads(
-            self.llr[first.repeat(kept) + rank * depth.repeat(kept) // kept.repeat(kept)], kept
-        )
+        rows = first.repeat(kept) + rank * depth.repeat(kept) // kept.repeat(kept)
+        return Reads(self.llr[rows], kept)
 
 
 class ReadSites(NamedTuple):

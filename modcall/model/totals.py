@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modcall.kernels import Integers, Singles
-from modcall.model.fitting import Model
+from modcall.kernels import Indices, Integers, Singles
+from modcall.model.fitting import Fitted, Model
 from modcall.model.groups import FOUND
 from modcall.model.likelihood import EFFECTS, FRACTIONS
+from modcall.model.null import Floats, Null
 from modcall.model.posterior import TELLING
 from modcall.model.sites import Sites
 
@@ -32,8 +33,9 @@ CELL = np.dtype(
         *((name, "f8") for name in ("modified", "below", "above", "squares")),
     ]
 )
-"""The posterior of the same. `modified` is a number of read-sites; errors that the group's sites
-share could take `below` from it or add `above`, and their own errors have the variance `squares`."""
+"""The posterior for a group's sites on one contig. `modified` is a number of read-sites. Errors
+that the sites share could take `below` from it or add `above`, and their own errors have the
+variance `squares`."""
 
 
 class Fractions(NamedTuple):
@@ -52,25 +54,23 @@ class Fractions(NamedTuple):
 def sum_sites(
     groups: NDArray[np.int16], sites: Sites, estimates: NDArray[np.void]
 ) -> NDArray[np.void]:
+    """Rows of the type `TOTAL`, from the estimates at these sites."""
     rows, depth = np.zeros(estimates.shape, TOTAL), sites.sample.depth[:, None]
     rows["group"], rows["contig"] = groups[:, None], sites.about["contig"][:, None]
-    rows["mod"], rows["sites"], rows["reads"] = np.arange(rows.shape[1]), 1, depth
+    rows["mod"], rows["sites"], rows["reads"] = np.arange(np.size(rows, 1)), 1, depth
     rows["modified"], rows["variance"] = depth * estimates["mean"], depth * estimates["variance"]
     rows["squares"] = depth * rows["variance"]
     return _add_up(rows.ravel())
 
 
 def sum_read_sites(
-    groups: NDArray[np.int16], contigs: Integers, probability: Singles
+    groups: NDArray[np.int16], contigs: Indices, probability: Singles
 ) -> NDArray[np.void]:
     """`probability` has a row for each read-site, and a column for each modification."""
     cells, number = np.unique(contigs.astype(np.int64) << 16 | groups, return_inverse=True)
     rows = np.zeros((len(cells), probability.shape[1]), TOTAL)
-    rows["contig"], rows["group"], rows["mod"] = (
-        cells[:, None] >> 16,
-        cells[:, None] & 0xFFFF,
-        np.arange(rows.shape[1]),
-    )
+    rows["contig"], rows["group"] = cells[:, None] >> 16, cells[:, None] & 0xFFFF
+    rows["mod"] = np.arange(probability.shape[1])
     rows["probability"] = np.transpose([np.bincount(number, column) for column in probability.T])
     return rows.ravel()
 
@@ -92,31 +92,35 @@ def make_cells(model: Model, totals: NDArray[np.void]) -> NDArray[np.void]:
     for name in ("group", "contig", "mod", "sites", "reads", "squares"):
         cells[name] = totals[name]
     cells["modified"] = totals["probability"]
-    for number, one in enumerate(model.groups):
+    for number, fitted in enumerate(model.groups):
         rows = np.flatnonzero(totals["group"] == number)
         own = totals[rows]
-        contig, mod, reads = own["contig"], own["mod"], own["reads"]
-        rate, estimate = one.contigs.rate[contig], own["probability"] / reads
-        is_found = one.contigs.presence[contig] * one.identity.presence[mod] >= FOUND
-        # The less the sites' own reads settle, the more the group's uncertainty is theirs too.
-        spread = (
-            one.contigs.prevalence[contig] * (one.group.distribution @ FRACTIONS**2)
-            - rate[:, 0] ** 2
-        )
-        unsettled = np.sqrt((own["variance"] / reads / spread.clip(1e-9)).clip(0, 1))
-        rate = rate * one.identity.share[mod]
-        if_present = np.where(is_found, estimate, own["modified"] / reads)
-        least = (
-            _CONFOUNDING / np.mean(one.group.effects @ EFFECTS) ** 2 * np.minimum(3 * if_present, 1)
-        )
-        least += 4 * (model.null.artefacts @ FRACTIONS) * np.sqrt(if_present * abs(1 - if_present))
-        below, above = (np.hypot(unsettled * (rate[:, end] - rate[:, 0]), least) for end in (1, 2))
-        cells["motif"][rows], cells["is_found"][rows] = one.motif, is_found
-        cells["below"][rows] = reads * np.where(
-            is_found, np.minimum(below, 0.8 * estimate), estimate
-        )
-        cells["above"][rows] = reads * (np.minimum(if_present + above, 1) - estimate).clip(0)
+        presence = fitted.contigs.presence[own["contig"]] * fitted.identity.presence[own["mod"]]
+        is_found, estimate = presence >= FOUND, own["probability"] / own["reads"]
+        if_present = np.where(is_found, estimate, own["modified"] / own["reads"])
+        below, above = _shared_errors(model.null, fitted, own, if_present)
+        below = np.where(is_found, np.minimum(below, 0.8 * estimate), estimate)
+        above = (np.minimum(if_present + above, 1) - estimate).clip(0)
+        cells["motif"][rows], cells["is_found"][rows] = fitted.motif, is_found
+        cells["below"][rows], cells["above"][rows] = own["reads"] * below, own["reads"] * above
     return cells
+
+
+def _shared_errors(
+    null: Null, fitted: Fitted, totals: NDArray[np.void], fraction: Floats
+) -> tuple[Floats, Floats]:
+    """How far below and above `fraction` the truth may be, through errors that all sites share."""
+    group, contig = fitted.group, totals["contig"]
+    rate = fitted.contigs.rate[contig]
+    # The less the sites' own reads settle, the more the group's uncertainty is theirs too.
+    prior_variance = fitted.contigs.prevalence[contig] * (group.distribution @ FRACTIONS**2)
+    prior_variance = (prior_variance - rate[:, 0] ** 2).clip(1e-9)
+    unsettled = np.sqrt((totals["variance"] / totals["reads"] / prior_variance).clip(0, 1))
+    mean, low, high = unsettled * (rate * fitted.identity.share[totals["mod"]]).T
+    # No depth separates a fraction from the size of the effect, or from the artefacts, exactly.
+    least = _CONFOUNDING / np.mean(group.effects @ EFFECTS) ** 2 * np.minimum(3 * fraction, 1)
+    least += 4 * (null.artefacts @ FRACTIONS) * np.sqrt(fraction * abs(1 - fraction))
+    return np.hypot(mean - low, least), np.hypot(high - mean, least)
 
 
 def combine(cells: NDArray[np.void], sets: Integers) -> Fractions:

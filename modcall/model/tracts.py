@@ -22,13 +22,14 @@ anything, and all ratios are near 0. That would otherwise pass for a half-modifi
 STRETCH = 2000.0
 """The mean number of bases between changes of state."""
 _INDEPENDENT = 5.0
-"""Sites that are nearer than this many bases share k-mers, and so their evidence counts for less."""
+"""Sites that are nearer than this many bases share k-mers, so their evidence counts for less."""
 _LEAST_RATE = 1e-3
 """No state starts from odds that are more certain than this."""
 _EM_STEPS = 12
 _LEAST_SHIFT = 0.6
 """A stretch whose mean latent score is raised by less than this may only be noisy."""
 _SITE_EVIDENCE = 3.0
+"""The most log-likelihood that one site passes on to the chain."""
 _READ_EVIDENCE, _NEEDED_EVIDENCE = 10.0, 15.0
 """The most log-likelihood that one read adds to the case for tracts, and what that case needs."""
 
@@ -80,29 +81,30 @@ def fit_chain(molecules: Molecules, effect: float = 0.0, is_found: bool = True) 
     is_plain = OFFSETS == 0
     if not is_found:
         floor = np.float32(logit(_LEAST_RATE))
-        molecules = molecules._replace(
-            log_odds=np.full_like(molecules.llr, floor), llr=molecules.llr.clip(max=_SITE_EVIDENCE)
-        )
+        molecules = molecules._replace(log_odds=np.full_like(molecules.llr, floor))
         is_plain = expit(floor + OFFSETS) * effect < _LEAST_SHIFT
     rows = _rows(molecules)
     weights, fits = _fit_weights(rows, molecules.bounds, np.ones(WIDTH, bool))
     gains = fits - _fit_weights(rows, molecules.bounds, is_plain)[1]
-    if (
-        gains.clip(max=_READ_EVIDENCE)
-        if is_found
-        else (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE)
-    ).sum() < _NEEDED_EVIDENCE:
+    counted = gains if is_found else (gains - _SITE_EVIDENCE).clip(0)
+    if counted.clip(max=_READ_EVIDENCE).sum() < _NEEDED_EVIDENCE:
         return None
     rate = _smooth(rows, molecules.bounds, weights)[0].mean(dtype=float)
     return Chain(weights, float(rate), int((gains > 3).sum()))
 
 
-def _fit_weights(rows: Singles, bounds: Integers, is_used: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def _fit_weights(
+    rows: Singles, bounds: Integers, is_used: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
     """Expectation-maximisation over the states in use. Also gives each read's log-likelihood."""
     weights = is_used * np.where(np.arange(WIDTH) == _PLAIN, WIDTH, 1.0) + 1e-9
+    total_fit = -np.inf
     for _ in range(_EM_STEPS):
         _, occupancy, fits = _smooth(rows, bounds, weights / weights.sum())
         weights = is_used * (occupancy + 1e-4 * occupancy.sum()) + 1e-9
+        gain, total_fit = fits.sum() - total_fit, fits.sum()
+        if gain < 1:
+            break
     return weights / weights.sum(), fits
 
 
@@ -119,9 +121,8 @@ def _rows(molecules: Molecules) -> Singles:
     gaps = abs(np.diff(positions, append=0)).astype(np.float32)
     gaps[bounds[1:] - 1] = 1e9
     # A site passes on part of its evidence to the chain; its own probability has all of it.
-    passed_on = (
-        np.minimum(gaps, _INDEPENDENT) + np.roll(np.minimum(gaps, _INDEPENDENT), 1)
-    ) / np.float32(2 * _INDEPENDENT)
+    apart = np.minimum(gaps / np.float32(_INDEPENDENT), 1)
+    passed_on = (apart + np.roll(apart, 1)) / 2
     columns = (
         llr,
         passed_on * llr.clip(max=_SITE_EVIDENCE),
@@ -143,7 +144,7 @@ def _smooth(rows: Singles, bounds: Integers, weights: Floats) -> tuple[Singles, 
     found, scales = np.empty((2, len(rows)), np.float32)
     occupancy = np.zeros((len(bounds) - 1, WIDTH), np.float32)
     _forward_backward(rows, bounds.astype(np.int64), states, forward, found, scales, occupancy)
-    fits = np.diff(np.append(0, np.log(scales).cumsum(dtype=float))[bounds])
+    fits = np.add.reduceat(np.log(scales), bounds[:-1], dtype=float)
     return found, occupancy.sum(axis=0, dtype=float), fits
 
 
@@ -194,7 +195,9 @@ def _forward_backward(
         store(occupancy, read * WIDTH, occupied)
 
 
-def find_segments(probability: Singles, is_called: NDArray[np.bool_], bounds: Indices) -> Indices:
+def find_segments(
+    probability: Singles, is_called: NDArray[np.bool_], bounds: np.ndarray
+) -> Indices:
     """A row for each segment: its read, its first site, its last site, and its modified calls.
 
     Read i has the sites `bounds[i]` to `bounds[i + 1]`. A segment is a stretch in which the sum of

@@ -25,11 +25,11 @@ from modcall.errors import ModcallError
 from modcall.files import check_figure_name, check_output, open_text, save_figure
 from modcall.formats.modbam_writing import tag_codes
 from modcall.kernels import Integers
+from modcall.model.thresholds import Verdict, apply_threshold
 from modcall.plotting import STATE_COLOURS, STYLE
 from modcall.reads.cigar import reference_positions
 from modcall.reads.inputs import PathName
 from modcall.reads.regions import Region, parse_region
-from modcall.stats.thresholds import Verdict, apply_threshold
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""Statistics of calls: arrays in, arrays out."""
