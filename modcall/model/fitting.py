@@ -153,6 +153,9 @@ class Model:
             by_site, probability = posterior.take(binned.of_site), expit(llr + log_odds)
             each, own = divide(by_site, sites.sample, probability, one.identity)
             estimates, shares = np.column_stack([*map(estimate_sites, each)]), shares * own
+        if one.tracts:  # A site cannot see a single read that passes it in a tract.
+            one_read = 1 / sites.sample.depth.clip(2)[:, None]
+            estimates["high"] = np.maximum(estimates["high"], one_read)
         return Weighed(estimates, llr, log_odds, shares, correction, junk)
 
     def _split(self, sites: Sites) -> Iterator[tuple[int, NDArray[np.bool_], Sites]]:
