@@ -83,7 +83,7 @@ def learned(start, sample, control=()):
         Sample("reads", [Example.of(*one) for one in pairs]) if pairs else None
         for pairs in (sample, control)
     )
-    return study(start, sample, control, trusts_control=True)
+    return study(start, sample, control, is_vouched_for=True)
 
 
 def finding(result):

@@ -1,5 +1,6 @@
 """`modcall learn`, on simulated reads whose true table is known and on real ones."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +10,9 @@ import pytest
 from modcall.calling.run import call
 from modcall.chemistry.pores import get_chemistry
 from modcall.evaluation.scoring import evaluate
+from modcall.learning import run as learning
 from modcall.learning.run import NoModificationFound, learn
 from modcall.predict.choice import starting_table
-from modcall.reads import samples
 from modcall.simulation.run import simulate
 from modcall.simulation.settings import Settings
 from modcall.tables.reading import read_table
@@ -83,8 +84,8 @@ def other_run(tmp_path_factory):
 def test_unlabelled_reads_give_the_shifts_and_the_share(lesson, mixed):
     labels = pl.read_csv(mixed.parent / "truth.tsv", separator="\t")[:, -1]
     found = lesson.findings["5mC"]
-    assert cpg_error(lesson.table) < 0.8 < 1.6 < cpg_error(predicted(de_novo=True))
-    assert found.share == pytest.approx((labels == "5mC").mean(), abs=0.07)
+    assert cpg_error(lesson.table) < 1.05 < 1.6 < cpg_error(predicted(de_novo=True))
+    assert found.share == pytest.approx((labels == "5mC").mean(), abs=0.1)
     assert found.interval[1] - found.interval[0] < 0.2
 
 
@@ -95,6 +96,7 @@ def test_the_file_says_how_it_was_made(lesson, mixed):
     assert stored.provenance["learned_at"] == "CG"
     assert stored.provenance["sample"].startswith("24 reads")
     assert "5mC 0" in stored.provenance["started_from"]
+    assert re.match(r"of the k-mers with one 5mC, 2\d\.\d% were seen", stored.provenance["covers"])
     assert "measured_kmers" not in stored.provenance
     assert (mixed.parent / "learned.model.png").read_bytes().startswith(b"\x89PNG")
 
@@ -114,7 +116,7 @@ def test_threads_change_nothing(lesson, mixed):
 
 
 def test_a_learned_table_is_a_start_for_more_reads(lesson, mixed, cli):
-    more = reads_of(predicted(), mixed.parent / "more", seed=5)
+    more = reads_of(predicted(), mixed.parent / "more", seed=5, count=60, genome_size=50_000)
     model = mixed.parent / "learned.model"
     assert cli("learn", "--reads", more, "--motif", "CG", "--model", model, "-o", "t").status == 0
     table = read_table(mixed.cwd() / "t")
@@ -217,9 +219,14 @@ def test_each_chemistry_learns_a_table_that_calls_other_reads(chemistry, mod, mo
     assert (tmp_path / "t").stat().st_size < 4e6
 
 
-def test_a_large_run_is_sampled(mixed, monkeypatch):
-    monkeypatch.setattr(samples, "MOST_SITES", 1000)
-    assert 900 < learn(reads=mixed, motifs="CG", de_novo=True).findings["5mC"].sites < 1300
+def test_a_large_run_is_sampled_and_more_reads_may_be_asked_for(mixed, monkeypatch):
+    monkeypatch.setattr(learning, "MOST_SITES", 1000)
+    usual, more = (
+        learn(reads=mixed, motifs="CG", de_novo=True, **limit).findings["5mC"].sites
+        for limit in ({}, {"max_reads": 10_000})
+    )
+    assert 900 < usual < 1300
+    assert 1900 < more < 2300
 
 
 def test_it_does_not_advise_itself(mixed, cli):

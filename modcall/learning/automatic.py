@@ -12,8 +12,9 @@ from modcall.chemistry.bases import BASES
 from modcall.files import kept
 from modcall.learning.folds import write_folds
 from modcall.learning.run import CAUTION, describe_sites
-from modcall.learning.sample import Sample, sample_of
+from modcall.learning.sample import DRAWN_SITES, Sample, sample_of
 from modcall.learning.study import study
+from modcall.model.posterior import TELLING
 from modcall.predict.choice import LEARNED_AT
 from modcall.reads.read import Candidates, Read
 from modcall.reads.readset import ReadSet
@@ -25,9 +26,7 @@ from modcall.tables.writing import write_table
 
 log = logging.getLogger(__name__)
 
-_FIRST_READS = 8  # that show which contexts the sites have
-_COVERED = 0.75  # of the sites
-_MOST_READS, _MOST_SITES, _MOST_SAMPLES = 600, 40_000, 12_000_000
+_MOST_READS, _MOST_SAMPLES = 600, 12_000_000
 """For all modifications together. They bound the time that learning adds to a run."""
 
 
@@ -64,7 +63,9 @@ def _learn(
     seed: int,
     files: tuple[Path, Path],
 ) -> dict[str, Any] | None:
-    known = _covered(table, draw_reads(sample, targets, _FIRST_READS, seed, anywhere=True))
+    # The smallest possible draw shows which contexts the sites have.
+    few = draw_reads(sample, targets, _MOST_READS, seed, anywhere=True, most_samples=1)
+    known = _covered(table, few)
     unknown = [mod for mod in table.modifications if mod.name not in known]
     if not unknown:
         return None
@@ -72,8 +73,15 @@ def _learn(
     parts = len({mod.parent for mod in unknown})
 
     def draw(reads: ReadSet) -> Sample:
-        limits = {"most_sites": _MOST_SITES // parts, "most_samples": _MOST_SAMPLES // parts}
-        drawn = draw_reads(reads, targets, _MOST_READS // parts, seed, anywhere=True, **limits)
+        drawn = draw_reads(
+            reads,
+            targets,
+            _MOST_READS // parts,
+            seed,
+            anywhere=True,
+            most_sites=DRAWN_SITES // parts,
+            most_samples=_MOST_SAMPLES // parts,
+        )
         return sample_of(reads, targets, seed, drawn)
 
     own, unmodified = draw(sample), control and draw(control)
@@ -110,6 +118,6 @@ def _covered(table: KmerTable, reads: Sequence[tuple[Read, Candidates]]) -> list
             index = index[read.bases[index] == BASES.index(mod.parent)]
             sites += len(index)
             measured += int(is_measured(table.chemistry, mod, read.bases)[index].sum())
-        if measured >= _COVERED * sites:
+        if sites - measured <= TELLING * sites:
             names.append(mod.name)
     return names

@@ -15,8 +15,8 @@ from modcall.kernels import Integers, Singles
 from modcall.model.fitting import Model, fit_model
 from modcall.model.groups import FLAT
 from modcall.model.likelihood import FRACTIONS
-from modcall.model.null import EM_STEPS, expected_counts, fit_null
-from modcall.model.posterior import Posterior, prior_log_odds, site_likelihoods
+from modcall.model.null import EM_STEPS, Floats, expected_counts, fit_null
+from modcall.model.posterior import SURE, Posterior, prior_log_odds, site_likelihoods
 from modcall.model.sites import Design, Reads, ReadSites, Sites, read_sites
 from modcall.model.tracts import Molecules, fit_chain, probabilities
 
@@ -25,6 +25,9 @@ KEPT = 0.99
 to report one, so that `call` on the same run does not contradict a table that was kept."""
 SUREST = 1e-3
 """No read-site is believed to be modified, or unmodified, with less doubt than this."""
+_SPLIT = 0.2
+"""Sites split in two if this fraction of their reads is clearly modified. In 24 motifs of
+unmodified RNA and DNA, the first table gives at most 0.17."""
 
 
 class Scored(NamedTuple):
@@ -36,7 +39,7 @@ class Scored(NamedTuple):
     read: Integers
 
     def where(self, mask: NDArray[np.bool_]) -> "Scored":
-        return Scored(*(column[mask] for column in self))
+        return Scored._make(column[mask] for column in self)
 
     def sites(self, control: "Scored | None" = None) -> Sites:
         other = ReadSites(*control[:2]) if control else read_sites([], self.llr.shape[1])
@@ -104,6 +107,41 @@ def along_reads(rows: Scored, odds: Odds) -> Odds | None:
         return None
     posterior = logit(probabilities(molecules, chain).clip(SUREST**2, 1 - SUREST**2))
     return odds._replace(log_odds=posterior - llr)
+
+
+class ClearReads(NamedTuple):
+    """How the read-sites that are clearly modified, by their own ratio, are spread over sites.
+
+    Unmodified sites have skewed tails, which a mixture takes for some modified reads. Learning from
+    those would pull the shifts towards the skew, and so take ever more reads for modified.
+    """
+
+    of_others: Floats
+    """For each read-site, the fraction of its site's other reads that are; NaN if it has none."""
+    overall: float
+    at_their_sites: float
+    """The probability that a read-site is, given that another one of its site is."""
+
+    @classmethod
+    def of(cls, rows: Scored) -> "ClearReads":
+        site = np.unique(rows.about["key"], return_inverse=True)[1]
+        is_clear = rows.llr[:, 0] > logit(SURE)
+        clear, others = np.bincount(site, is_clear)[site] - is_clear, np.bincount(site)[site] - 1
+        together = float(clear[is_clear].sum() / max(others[is_clear].sum(), 1))
+        return cls(clear / np.where(others, others, np.nan), float(is_clear.mean()), together)
+
+    def are_at_few_sites(self, believed: float) -> bool:
+        """Given that this fraction of all the read-sites is believed to be modified."""
+        return self.at_their_sites > 2 * max(self.overall, believed)
+
+    @property
+    def show_split_sites(self) -> bool:
+        return self.are_at_few_sites(0) and self.at_their_sites >= _SPLIT
+
+    @property
+    def is_at_plain_site(self) -> NDArray[np.bool_]:
+        """Only a site's other reads count, so that no read is chosen for its own noise."""
+        return self.of_others < np.sqrt(self.overall * self.at_their_sites)
 
 
 class Belief(NamedTuple):

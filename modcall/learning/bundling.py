@@ -26,9 +26,10 @@ def m6a_on_rna002(data: Path, **only: Any) -> Shifts:
     such rules, this had the least log loss at DRACH on held-out constructs.
     """
     folder = data / "rna001_curlcake_m6a"
-    files = {"reads": folder / "m6a.pod5", "bam": folder / "m6a.bam"}
     table = learn(
-        **files | only,
+        **only,
+        reads=folder / "m6a.pod5",
+        bam=folder / "m6a.bam",
         reference=folder / "reference.fa",
         mods="m6A",
         motifs="A",

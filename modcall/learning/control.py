@@ -10,19 +10,16 @@ from numpy.typing import NDArray
 from modcall.engines.native import NativeEngine, SignalModel
 from modcall.errors import ModcallError, ReadSkipped
 from modcall.kernels import Integers
+from modcall.learning.guessing import STEPS
 from modcall.learning.residuals import LARGEST_Z
 from modcall.learning.sample import Example, Mapper, Sample
-from modcall.learning.updating import generality
+from modcall.learning.updating import FEW_POSITIONS, generality
 from modcall.predict import KmerEvidence, refine_table
 from modcall.tables.combining import only
 from modcall.tables.table import EFFECT_REACH, Floats, KmerTable, rolling_kmers, unpack_kmers
 
-_ROUND_BASES = 400_000
-"""A small control gets more rounds, until about so many bases have been aligned."""
 _MOST_CORRECTED = 30_000
 """Each unmodified 9-mer that is corrected takes a line of the table's file."""
-_PRIOR_PAIRS = 30.0
-"""The prior that positions share half of their k-mer's error is worth so many pairs of them."""
 
 
 class Corrected(NamedTuple):
@@ -49,8 +46,7 @@ def learn_canonical(prior: KmerTable, control: Sample, mapper: Mapper) -> Correc
     """Each round aligns the reads by the last one's table, and corrects the same prior afresh."""
     table, examples = prior, control.examples
     sites = np.concatenate([one.read.keys[one.sites] for one in examples])
-    bases = sum(len(one.read.bases) for one in examples)
-    for _ in range(int(np.clip(_ROUND_BASES / bases, 3, 8))):
+    for _ in range(STEPS):
         engine = NativeEngine(only(table, []))
         parts = list(filter(None, mapper(partial(_measure, engine), examples)))
         if not parts:
@@ -77,7 +73,7 @@ def _measure(engine: NativeEngine, one: Example) -> _Kmers | None:
         for start, end in ((0, k - 1), (centre - EFFECT_REACH, centre + EFFECT_REACH))
     )
     return _Kmers(
-        rolling_kmers(one.read.bases, k)[first],
+        rolling_kmers(one.read.bases, k)[first].astype(np.int64),
         one.read.keys[first + centre],
         found.residuals.clip(-limit, limit).T[first],
         found.residual_sds[0, first],
@@ -148,10 +144,11 @@ def _carried_share(keys: Integers, group: Integers, z: Floats) -> tuple[Integers
     positions = np.bincount(kmer, minlength=group.max() + 1).clip(1)
     read_pairs, position_pairs = reads @ (reads - 1), positions @ (positions - 1)
     at_position = (sums @ sums - z @ z) / max(read_pairs, 1)
-    if at_position <= 0 or read_pairs < _PRIOR_PAIRS:
+    if at_position <= 0 or read_pairs < FEW_POSITIONS:
         return positions, 1.0
     at_kmer = np.sum(np.bincount(kmer, sums / reads) ** 2) - np.sum((sums / reads) ** 2)
-    share = (at_kmer / at_position + _PRIOR_PAIRS / 2) / (position_pairs + _PRIOR_PAIRS)
+    # The prior, which is worth a few pairs of positions, is that they share half.
+    share = (at_kmer / at_position + FEW_POSITIONS / 2) / (position_pairs + FEW_POSITIONS)
     return positions, float(np.clip(share, 0.02, 1))
 
 

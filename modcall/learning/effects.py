@@ -15,10 +15,8 @@ from modcall.kernels import Integers, Singles
 from modcall.learning.residuals import standardised
 from modcall.tables.table import EFFECT_REACH, Effects, Floats
 
-_OFFSETS = np.arange(-EFFECT_REACH, EFFECT_REACH)
-_PRIOR_SD = 0.6
-_CLEAR = 3.0  # an effect is kept as far as its square exceeds this many times its variance
-_BY_CONTEXT = 0.3  # the share of an effect by which it differs from site to site
+BY_CONTEXT = 0.3
+"""The fraction of a modification's effect by which it differs from one context to the next."""
 _LEAST_USEFUL = 0.12  # squared SDs of separation that are worth the time to score
 
 
@@ -30,27 +28,29 @@ class EffectSums(NamedTuple):
 
     @classmethod
     def add(cls, parts: Sequence["EffectSums"]) -> "EffectSums":
-        nothing = cls(np.zeros(len(_OFFSETS)), np.zeros((3, len(_OFFSETS))))
+        nothing = cls(np.zeros(2 * EFFECT_REACH), np.zeros((3, 2 * EFFECT_REACH)))
         return cls(*(np.sum(column, axis=0) for column in zip(nothing, *parts, strict=True)))
 
 
 def sum_effects(found: SignalAlignment, sites: Integers, chances: Singles) -> EffectSums:
     """Of one read, whose bases `sites` are modified with these probabilities."""
     size = len(found.read.bases)
-    marks = np.zeros(size + len(_OFFSETS), np.float32)
+    marks = np.zeros(size + 2 * EFFECT_REACH, np.float32)
     marks[sites] = chances
-    around = sites[:, None] + np.arange(len(_OFFSETS))
+    around = sites[:, None] + np.arange(2 * EFFECT_REACH)
     z = np.pad(standardised(found, size), ((EFFECT_REACH, EFFECT_REACH), (0, 0)))
     return EffectSums(chances @ marks[around], np.tensordot(chances, z[around], 1).T)
 
 
 def fit_effects(sums: EffectSums, chemistry: Chemistry, shared: Floats) -> Effects | None:
     """None if they would add too little. `shared` is each feature's error that no depth removes."""
-    normal = sums.overlaps[abs(_OFFSETS[:, None] - _OFFSETS)] + np.eye(len(_OFFSETS)) / _PRIOR_SD**2
+    offsets = np.arange(-EFFECT_REACH, EFFECT_REACH)
+    normal = sums.overlaps[abs(offsets[:, None] - offsets)] + np.eye(len(offsets))
     covariance = np.linalg.inv(normal)
     mean, variance = sums.residuals @ covariance, np.diag(covariance) + shared[:, None]
-    kept = np.maximum(1 - _CLEAR * variance / (mean**2 + 1e-12), 0)
-    kept[0, (chemistry.centre >= _OFFSETS) & (chemistry.centre - chemistry.k < _OFFSETS)] = 0
+    # Most offsets have no effect, so each is shrunk by a garrote whose cut grows with their number.
+    kept = np.maximum(1 - np.log(len(offsets)) * variance / (mean**2 + 1e-12), 0)
+    kept[0, (chemistry.centre >= offsets) & (chemistry.centre - chemistry.k < offsets)] = 0
     mean = (kept * mean).round(3)
-    uncertainty = np.sqrt(kept * np.diag(covariance) + (_BY_CONTEXT * mean) ** 2).round(3)
+    uncertainty = np.sqrt(kept * np.diag(covariance) + (BY_CONTEXT * mean) ** 2).round(3)
     return Effects(mean, uncertainty) if np.sum(mean**2) >= _LEAST_USEFUL else None

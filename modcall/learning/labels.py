@@ -14,11 +14,9 @@ from modcall.formats.levels import Confidence
 from modcall.formats.matching import match
 from modcall.formats.truth import open_truth
 from modcall.learning.sample import UNLABELLED, Example, Sample
+from modcall.model.posterior import SURE
 from modcall.reads.reference import Reference
 from modcall.tables.table import parent_codes
-
-_SURE = 0.9
-"""The probability from which another caller's per-read call counts as a label."""
 
 
 def label_sample(
@@ -34,7 +32,7 @@ def label_sample(
         )
         for letter, modification in enumerate(modifications, 4)
     )
-    modified = match(asked, source, open_truth(truth, Confidence(), _SURE, reference))["modified"]
+    modified = match(asked, source, open_truth(truth, Confidence(), SURE, reference))["modified"]
     if modified.is_null().all():
         raise ModcallError(
             f"{truth} settles none of the sites of {source}; "

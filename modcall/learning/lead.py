@@ -17,14 +17,12 @@ from modcall.learning.rounds import Learned, learn_shifts
 from modcall.learning.sample import LETTER, UNLABELLED, Example, Mapper, Sample, has_labels
 from modcall.learning.seeking import ENOUGH_MODIFIED, Seeker, choose_reads
 from modcall.learning.standards import miscalled_neighbour, probability_of_difference
+from modcall.learning.updating import FEW_POSITIONS
 from modcall.learning.verdict import Finding, explain_by_variants, judge
 from modcall.tables.combining import only
 from modcall.tables.table import KmerTable, parent_codes
 
 log = logging.getLogger(__name__)
-
-_LEFT_BY_CONTROL = 0.3
-"""The fraction of the variance of the pore table's errors that a control does not remove."""
 
 
 class Lead:
@@ -58,7 +56,7 @@ class Lead:
         known = np.where(one.labels == self._letter, LETTER, self._parent).astype(np.int8)
         return replace(one, labels=np.where(one.labels == UNLABELLED, one.labels, known))
 
-    def look(self, trusts_control: bool) -> Finding | None:
+    def look(self, is_vouched_for: bool) -> Finding | None:
         """Make the first guess. If nothing is worth learning, say why."""
         if not self.sites:
             return Finding(0)
@@ -78,21 +76,29 @@ class Lead:
             return replace(
                 refusal, rival=f"{names}, which has a measured table, explains the signal"
             )
-        if is_spread_out(sample.sites.about["key"]):
+        keys = sample.sites.about["key"]
+        if is_spread_out(keys) and len(np.unique(keys)) > FEW_POSITIONS:
             if not (guess.is_promising and guess.probability.sum() > ENOUGH_MODIFIED):
                 self._seek()
-        elif control and trusts_control and not guess.control_is_modified:
+        elif (
+            is_vouched_for
+            and (control or has_labels(self.examples))
+            and not guess.control_is_modified
+        ):
             self._as_standard = probability_of_difference(sample, control)
             if self._as_standard >= KEPT:
                 rival = miscalled_neighbour(self.examples)
                 return replace(refusal, rival=rival) if rival else None
-        if self.guess.is_promising:
+        if self._is_worth_learning(self.guess):
             return None
         if self._sample.is_listed:  # a list is often made from where the signal deviates
             return replace(
                 refusal, rival=explain_by_variants(self._table, self.examples, self._mapper)
             )
         return refusal
+
+    def _is_worth_learning(self, guess: Guess) -> bool:
+        return guess.is_promising or (guess.may_miss_split_sites and not self._sample.is_listed)
 
     def _seek(self) -> None:
         """In a run that is far larger than the draw, guess again from more of it."""
@@ -105,14 +111,15 @@ class Lead:
         run = None if self.guess.control_is_modified else self._control and self._control.run
         other = Seeker(*run, seeker.density, seeker) if run else None
         surveyor = Surveyor(self._table, self._rivals, seeker.bases, bool(other))
-        sample, control = (
-            one and one.survey(lambda number, read: surveyor.survey(number, self._own(read)))
-            for one in (seeker, other)
-        )
+
+        def of_read(number: int, one: Example) -> Survey:
+            return surveyor.survey(number, self._own(one))
+
+        sample, control = seeker.survey(of_read), other.survey(of_read) if other else None
         if not (sample and len(sample.sites.read)):
             return
-        guess = first_guess(self._table, sample, control, self._listed)
-        if guess.is_promising:
+        guess = first_guess(self._table, sample, control, self._listed, is_rare=True)
+        if guess.is_promising or (self._is_worth_learning(guess) and not self.guess.is_promising):
             is_modified = guess.control_is_modified or self.guess.control_is_modified
             self.guess = guess._replace(control_is_modified=is_modified)
             chosen, judges = map(seeker.load, choose_reads(guess))
@@ -124,24 +131,37 @@ class Lead:
 
     def learn(
         self, prior: KmerTable, fold_of: Mapping[str, int], is_corrected: bool
-    ) -> tuple[Learned, Finding]:
+    ) -> tuple[Learned | None, Finding]:
         """`prior` has the unmodified levels that the control gave, if `is_corrected`."""
         examples, (sites, probability, belief, *_) = self.examples, self.guess
         rivals = [rival.on_levels_of(prior) for rival in self._rivals]
         guessed = [np.zeros(len(one.read.bases), np.float32) for one in examples]
         for own, number in zip(guessed, self._numbers, strict=True):
             rows = slice(*sites.read.searchsorted([number, number + 1]))
-            own[sites.index[rows]] = probability[rows]
+            own[sites.base[rows]] = probability[rows]
 
         def group_of(about: NDArray[np.void]) -> Integers:
             numbers = belief.model.numbers(about).astype(int)
             return np.where(belief.presence[numbers] >= belief.presence.max() / 2, numbers, -1)
 
         shared = NativeEngine(only(prior, [])).signal_model(examples[0].read).residuals.shared
-        errors = np.multiply(shared, _LEFT_BY_CONTROL if is_corrected else 1)
-        result = learn_shifts(
-            prior, examples, fold_of, guessed, group_of, rivals, errors, self._mapper
+        null = belief.model.null
+        errors = np.multiply(
+            shared, min(null.run_spread / null.spread, 1) ** 2 if is_corrected else 1
         )
+        result = learn_shifts(
+            prior,
+            examples,
+            fold_of,
+            guessed,
+            group_of,
+            rivals,
+            errors,
+            self._mapper,
+            needs_split_sites=not (self.guess.is_promising or self._as_standard >= KEPT),
+        )
+        if not result:
+            return None, Finding(len(sites.read))
         finding = judge(
             result,
             fold_of,

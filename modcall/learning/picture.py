@@ -17,9 +17,6 @@ from modcall.predict.shifts import shifts_at
 from modcall.tables.combining import only
 from modcall.tables.table import KmerTable
 
-_MOST_DRAWN = 5000
-_MODIFIED, _UNMODIFIED = "#d55e00", "#0072b2"
-
 
 def draw(start: KmerTable, result: Study, path: Path) -> None:
     """A row for each modification: its two populations, and its shifts before and after."""
@@ -48,7 +45,7 @@ def _draw_populations(axes: Axes, mod: Modification, finding: Finding) -> None:
         bins=int(np.clip(len(llr) ** 0.5, 12, 60)),
         weights=[chance, 1 - chance],
         stacked=True,
-        color=[_MODIFIED, _UNMODIFIED],
+        color=["tab:orange", "tab:blue"],
         label=[f"{mod.name}: {finding.share:.0%}", f"unmodified: {1 - finding.share:.0%}"],
     )
     low, high = finding.interval
@@ -63,10 +60,10 @@ def _draw_populations(axes: Axes, mod: Modification, finding: Finding) -> None:
 
 
 def _draw_shifts(axes: Axes, table: KmerTable, seen: Observations, title: str) -> None:
-    best = np.argsort(-seen.count)[: min(_MOST_DRAWN, max((seen.count >= 1).sum(), table.k))]
+    best = np.argsort(-seen.count)[: max((seen.count >= 1).sum(), table.k)]
     expected, observed = shifts_at(table, seen.kmers[best]), seen.shift[best]
     sizes = np.clip(np.sqrt(seen.count[best]), 1, 8) * (2 if len(best) > 100 else 8)
-    axes.scatter(expected, observed, sizes, _MODIFIED, lw=0, alpha=0.6)
+    axes.scatter(expected, observed, sizes, "tab:orange", lw=0, alpha=0.6)
     axes.axline((0, 0), slope=1, color="0.2", lw=0.6)
     both = np.array([observed, expected])
     limits = 1.1 * both.min(initial=-1), 1.1 * both.max(initial=1)
@@ -75,8 +72,7 @@ def _draw_shifts(axes: Axes, table: KmerTable, seen: Observations, title: str) -
 
 
 def _draw_control(axes: Axes, start: KmerTable, seen: KmerEvidence) -> None:
-    seen = seen.best(_MOST_DRAWN)
     level = start.lookup(seen.kmers).level
-    axes.scatter(level, level + seen.deviation, 4, _UNMODIFIED, lw=0)
+    axes.scatter(level, level + seen.deviation, 4, "tab:blue", lw=0)
     axes.axline((level.mean(), level.mean()), slope=1, color="0.2", lw=0.6)
     axes.set(title="Unmodified k-mers", xlabel="Starting table (pA)", ylabel="Control (pA)")

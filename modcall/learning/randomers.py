@@ -14,10 +14,8 @@ from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, ReadSkipped
 from modcall.kernels import Integers
 from modcall.learning.sample import LETTER, Example, Sample
+from modcall.model.null import Null
 from modcall.tables.table import EFFECT_REACH, Effects, KmerTable
-
-_TRUST = 3.0
-"""The log odds of a called base against each other base, before the signal is seen."""
 
 
 def fill_library(sample: Sample | None, k: int) -> tuple[Sample | None, list[Integers]]:
@@ -71,7 +69,9 @@ def checked(engine: NativeEngine, one: Example, index: Integers) -> Example:
     kmers = sliding_window_view(options, k, axis=1)[:, span]
     level = table.lookup(kmers.reshape(-1, k)).level.reshape(len(options), -1)
     z = np.nan_to_num((found.mean[span] - level) / found.residual_sds[0, span])
-    best = np.argmax(-3 * np.log1p(z**2 / 5).sum(axis=1) + _TRUST * (options == bases).all(axis=1))
+    # The errors follow Student's t. Beforehand, the basecall is as likely as all others together.
+    prior = np.log(3 * len(index)) * (options == bases).all(axis=1)
+    best = np.argmax(prior - (Null.freedom + 1) / 2 * np.log1p(z**2 / Null.freedom).sum(axis=1))
     return _with_bases(one, index, options[best, index], one.read.contig.rpartition(" ")[0])
 
 

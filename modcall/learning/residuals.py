@@ -15,7 +15,7 @@ from modcall.engines.results import SignalAlignment
 from modcall.errors import ReadSkipped
 from modcall.kernels import Integers, Singles
 from modcall.learning.rivals import NEVER, Rival
-from modcall.learning.sample import LETTER, UNLABELLED, Example
+from modcall.learning.sample import DRAWN_SITES, LETTER, UNLABELLED, Example
 from modcall.model.contexts import contexts_at
 from modcall.model.sites import ABOUT, lottery
 from modcall.predict.shifts import shifts_at
@@ -25,8 +25,6 @@ from modcall.tables.table import KmerTable, unpack_kmers
 
 LARGEST_Z = 4.0
 """Residuals are clipped to this many SDs."""
-_DECOYS = 40_000
-"""About so many read-sites serve as decoys, if the reads have room for them."""
 
 
 class Residuals(NamedTuple):
@@ -35,8 +33,8 @@ class Residuals(NamedTuple):
     about: NDArray[np.void]
     read: Integers
     """The read's number among those that were surveyed."""
-    index: Integers
-    """Into the read's bases."""
+    base: Integers
+    """Its index in the read's bases."""
     is_labelled: NDArray[np.bool_]
     z: NDArray[np.float16]
     """For each k-mer that holds the site, its residuals in SDs; 0 if it was not seen."""
@@ -44,7 +42,7 @@ class Residuals(NamedTuple):
     """For each of those k-mers, the shift of competing modifications that was taken off."""
 
     def where(self, mask: NDArray[np.bool_]) -> "Residuals":
-        return Residuals(*(column[mask] for column in self))
+        return Residuals._make(column[mask] for column in self)
 
 
 class Survey(NamedTuple):
@@ -84,7 +82,7 @@ class Surveyor:
     ) -> None:
         tables = [rival.table for rival in rivals] or [only(table, [])]
         self.engine, self._rivals = NativeEngine(reduce(join, tables)), rivals
-        self._density, self._features = 2 * _DECOYS / max(bases, 1), 3 if has_control else 1
+        self._density, self._features = 2 * DRAWN_SITES / max(bases, 1), 3 if has_control else 1
         self._offsets = np.arange(table.k) + table.chemistry.centre + 1 - table.k
 
     def survey(self, number: int, one: Example) -> Survey:
@@ -103,7 +101,7 @@ class Surveyor:
             values = z[kmers].astype(np.float16), added[kmers].astype(np.float16)
             read = np.full(len(index), number, np.int32)
             columns = about, read, index.astype(np.int32), labels == LETTER, *values
-            return Residuals(*columns).where(is_inside[index])
+            return Residuals._make(columns).where(is_inside[index])
 
         is_free = lottery(keys) < self._density
         # Decoys share no k-mer with a candidate, unless that would leave too little room for them.
@@ -134,6 +132,6 @@ class Surveyor:
         _, states, found = self.engine.observe(aligned, odds, everywhere=True)
         assert found
         shifts = shifts_at(table, unpack_kmers(states.row, table.letters, table.k))
-        shifts = np.bincount(states.first_base, states.posterior * shifts, len(found.mean))
-        added[table.chemistry.centre :][: len(shifts)] = shifts / found.residual_sds[0]
+        by_kmer = np.bincount(states.first_base, states.posterior * shifts, len(found.mean))
+        added[table.chemistry.centre :][: len(by_kmer)] = by_kmer / found.residual_sds[0]
         return found, added

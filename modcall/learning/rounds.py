@@ -5,7 +5,7 @@ other. So no read can vouch for its own noise and, where many positions are modi
 for its own error. Each round updates the same prior afresh, so no evidence counts twice.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,15 +19,14 @@ from modcall.engines.native import CoarseAlignment, NativeEngine
 from modcall.engines.results import KmerStatistics, SignalAlignment
 from modcall.errors import ReadSkipped
 from modcall.kernels import Integers, Singles
-from modcall.learning.beliefs import SUREST, Scored, along_reads, prior_odds
+from modcall.learning.beliefs import SUREST, ClearReads, Scored, along_reads, prior_odds
 from modcall.learning.effects import EffectSums, fit_effects, sum_effects
 from modcall.learning.folds import FOLDS
-from modcall.learning.guessing import half_by_position, is_spread_out
+from modcall.learning.guessing import STEPS, half_by_position, is_deep, is_spread_out
 from modcall.learning.rivals import NEVER, Rival, joined, with_rival_sites
 from modcall.learning.sample import LETTER, UNLABELLED, Example, Mapper
 from modcall.learning.updating import (
     Observations,
-    allow_for_other_runs,
     limit_claims,
     rescaled,
     update,
@@ -38,8 +37,6 @@ from modcall.tables.table import Effects, Floats, KmerTable
 _MOST_ROUNDS = 15
 _SETTLED = 0.04
 """Rounds end when the shifts move by less than this fraction of their size."""
-_MOMENTUM = 0.9
-"""The fraction of each round's step that is taken again, since it is always too short."""
 _LABEL_ODDS = 50.0
 """Prior odds that a `modified` label is correct: enzymes and bisulfite both miss some sites."""
 
@@ -68,63 +65,58 @@ def learn_shifts(
     rivals: Sequence[Rival],
     shared: Floats,
     mapper: Mapper,
-) -> Learned:
+    needs_split_sites: bool,
+) -> Learned | None:
     """`guessed` has, for each read, the probability that each of its bases is modified.
 
     `shared` is the fraction of each feature's variance that the reads at a position have in common.
+    With `needs_split_sites`, there is no table unless the first one shows some.
     """
     reads = _Reads(examples, fold_of, guessed, group_of, rivals)
     folds = reads.split(reads.is_deep_and_spread_out, [])
     # The first round knows only that the levels may differ, so a wrong prior cannot trap it.
-    tables = previous = [rescaled(prior, 0)] * 2
+    tables = [rescaled(prior, 0)] * 2
     for number in range(1, _MOST_ROUNDS):
-        engines = [NativeEngine(joined(table, rivals)) for table in tables]
+        engines = _engines(tables, rivals, 0.25 ** (number - 1))
         is_aligning = number in (1, 3) or (reads.is_dense and number % 3 == 2)
-        seen = list(mapper(partial(reads.observe, is_aligning), folds, cycle(engines)))
+        seen = list(mapper(partial(reads.observe, is_aligning), folds, engines))
         if number > 1:
             reads.weigh()
+            if needs_split_sites and not (reads.first_clear and reads.first_clear.show_split_sites):
+                return None
         halves = [Observations.pool(seen[n::2]) for n in (1, 0)]
-        updated = [update(prior, half, uncertainty=False) for half in halves]
-        before, after = (shifts_at(one[0], halves[0].kmers) for one in (previous, updated))
+        before = shifts_at(tables[0], halves[0].kmers)
+        tables = list(mapper(partial(update, prior, uncertainty=False), halves))
+        after = shifts_at(tables[0], halves[0].kmers)
         moved = halves[0].count @ (after - before) ** 2 / (halves[0].count @ after**2 + 1e-9)
-        if number > 2 and moved < _SETTLED**2:
+        # A few sites pass in and out of belief, and so a table from them never quite settles.
+        if (number > 2 and moved < _SETTLED**2) or (reads.is_sparse and number == STEPS):
             break
-        tables = _for_next_round(previous, updated, _MOMENTUM * (number > 1), 0.25**number)
-        previous = updated
 
     # The last round is split by read, as the folds are, and so may learn each site's own shifts.
     by_position = halves if reads.is_deep_and_spread_out else []
     if by_position:
         halves = [Observations.pool(seen[2:]), Observations.pool(seen[:2])]
-        updated = [update(prior, half, uncertainty=False) for half in halves]
-    tables = _for_next_round(updated, updated, 0, 0.25**number)
-    engines = [NativeEngine(joined(table, rivals)) for table in tables]
+        tables = list(mapper(partial(update, prior, uncertainty=False), halves))
+    engines = _engines(tables, rivals, 0.25**number)
     folds = reads.split(False, folds)
-    seen, sums = zip(*mapper(reads.observe_everywhere, folds, cycle(engines)), strict=True)
-    whole, *parts = _conclude(prior, seen, sums, by_position, shared, reads.positions)
+    last = list(mapper(reads.observe_everywhere, folds, engines))
+    seen, sums = [one[0] for one in last], [one[1] for one in last]
+    whole, *parts = _conclude(prior, seen, sums, by_position, shared, reads.positions, mapper)
     count = sum(task.aligned is not None for fold in folds for task in fold)
     return Learned(whole, parts[:FOLDS], parts[FOLDS:], Observations.pool(seen), count, number + 1)
 
 
-def _for_next_round(
-    before: Sequence[KmerTable], after: Sequence[KmerTable], momentum: float, doubt: float
-) -> list[KmerTable]:
-    """The uncertainties shrink to `doubt` of their size, or they would claim every poor fit.
-
-    Both halves go on by their mean step. By their own, they would swing against each other.
-    """
-    windows = zip(*(table.shifts for table in (*before, *after)), strict=True)
-    steps = [momentum * (c.level + d.level - a.level - b.level) / 2 for a, b, c, d in windows]
-    return [
-        replace(
-            table,
-            shifts=tuple(
-                replace(window, level=window.level + step, uncertainty=doubt * window.uncertainty)
-                for window, step in zip(table.shifts, steps, strict=True)
-            ),
-        )
-        for table in after
-    ]
+def _engines(
+    tables: Sequence[KmerTable], rivals: Sequence[Rival], doubt: float
+) -> Iterator[NativeEngine]:
+    """Each half's in turn. The uncertainties shrink to `doubt` of their size, or they would claim
+    every poor fit."""
+    engines = []
+    for table in tables:
+        shifts = tuple(replace(one, uncertainty=doubt * one.uncertainty) for one in table.shifts)
+        engines.append(NativeEngine(joined(replace(table, shifts=shifts), rivals)))
+    return cycle(engines)
 
 
 def _conclude(
@@ -134,21 +126,24 @@ def _conclude(
     halves: Sequence[Observations],
     shared: Floats,
     positions: int,
+    mapper: Mapper,
 ) -> list[KmerTable]:
     """The table from all folds, then one without each fold, and one from each of `halves`."""
     seen, total = Observations.pool(by_fold), EffectSums.add(sums)
     shared = shared / max(seen.contexts, 1)
     # Only k-mers that were seen at several positions can be told from those positions' errors.
     is_rich = min(positions * prior.k, seen.count.sum()) > FOLDS * (seen.count >= 1).sum()
-    table = limit_claims(update(prior, seen, uncertainty=True, tuned=is_rich), prior, seen)
-    whole = fit_effects(total, prior.chemistry, shared)
-    table = replace(
-        allow_for_other_runs(table, prior, positions), effects=(whole,) if whole else ()
-    )
-    tables = [table]
     without = [Observations.pool([*by_fold[:n], *by_fold[n + 1 :]]) for n in range(FOLDS)]
-    for n, others in enumerate([*without, *halves]):
-        part = limit_claims(update(prior, others, uncertainty=False), prior, seen)
+
+    def fit(own: Observations) -> KmerTable:
+        is_whole = own is seen
+        table = update(prior, own, uncertainty=is_whole, tuned=is_whole and is_rich)
+        return limit_claims(table, prior, seen)
+
+    table, *parts = mapper(fit, [seen, *without, *halves])
+    whole = fit_effects(total, prior.chemistry, shared)
+    tables = [replace(table, effects=(whole,) if whole else ())]
+    for n, part in enumerate(parts):
         shifts = tuple(
             replace(w, level=own.level) for w, own in zip(table.shifts, part.shifts, strict=True)
         )
@@ -197,12 +192,19 @@ class _Reads:
         chances[~self._is_wanted] = chances[self._is_wanted].mean()
         self._believe(logit(chances.clip(SUREST, 1 - 1 / _LABEL_ODDS)))
         self._has_tracts = True
+        self.first_clear: ClearReads | None = None
 
         keys, chances = self._about["key"][self._is_wanted], chances[self._is_wanted]
+        self._guessed = float(chances.mean())
         self.positions = len(np.unique(keys[chances > np.median(chances) / 2]))
-        is_deep = len(keys) > 2 * len(np.unique(keys))
-        self.is_deep_and_spread_out = is_deep and is_spread_out(keys)
+        self.is_deep_and_spread_out = is_deep(keys) and is_spread_out(keys)
         self.is_dense = 8 * chances.sum() > 0.5 * sum(len(one.read.bases) for one in examples)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether few of the sites are modified, going by the first table that scored them."""
+        clear = self.first_clear
+        return bool(self.is_deep_and_spread_out and clear and clear.are_at_few_sites(self._guessed))
 
     def split(self, by_position: bool, earlier: list[list[_Task]]) -> list[list[_Task]]:
         """Four sets of tasks. Those of one parity make up a half."""
@@ -266,7 +268,10 @@ class _Reads:
         clustered = along_reads(rows, own) if self._has_tracts else None
         self._has_tracts = clustered is not None
         log_odds = np.full(len(is_open), logit(expit(own.log_odds).mean()))
-        log_odds[is_open] = (clustered or own).log_odds
+        clear = ClearReads.of(rows)
+        self.first_clear = self.first_clear or clear
+        is_plain = clear.is_at_plain_site & self.is_sparse
+        log_odds[is_open] = np.where(is_plain, logit(SUREST), (clustered or own).log_odds)
         self._believe(log_odds.clip(logit(SUREST), np.log(_LABEL_ODDS)))
 
     def _believe(self, log_odds: Floats) -> None:

@@ -19,7 +19,8 @@ from modcall.learning.verdict import Finding
 from modcall.predict.choice import LEARNED_AT, model_files, starting_table
 from modcall.reads.inputs import Inputs, PathName, several
 from modcall.reads.readset import ReadSet
-from modcall.reads.samples import Samples, draw_reads, require_reads
+from modcall.reads.samples import MOST_SAMPLES, MOST_SITES, Samples, draw_reads, require_reads
+from modcall.reads.targets import Targets
 from modcall.tables.combining import only
 from modcall.tables.table import KmerTable, parent_codes
 from modcall.tables.writing import write_table
@@ -78,9 +79,7 @@ def learn(
         has_sites = sample_reads or either.inputs.sites or either.inputs.motifs
         targets = either.targets(start.modifications if has_sites else ())
         sample, control = (
-            sample_of(reads, targets, seed, draw_reads(reads, targets, max_reads, seed))
-            if reads
-            else None
+            _draw(reads, targets, max_reads, seed) if reads else None
             for reads in (sample_reads, control_reads)
         )
         adaptation = adapt([*filter(None, (sample_reads, control_reads))], targets, seed)
@@ -104,17 +103,25 @@ def learn(
     return result
 
 
+def _draw(reads: ReadSet, targets: Targets, most: int, seed: int) -> Sample:
+    """Long reads end the draw sooner. That limit grows if more reads are asked for than usual."""
+    more = max(most / 5000, 1)
+    sites, samples = int(more * MOST_SITES), int(more * MOST_SAMPLES)
+    drawn = draw_reads(reads, targets, most, seed, most_sites=sites, most_samples=samples)
+    return sample_of(reads, targets, seed, drawn)
+
+
 def _study_library(
     start: KmerTable, sample: Sample | None, control: Sample | None, mapper: Mapper
 ) -> Study:
     """Any sample may be a randomer library. One that is, is studied before and after its check."""
     (sample, random), (control, _) = (fill_library(one, start.k) for one in (sample, control))
-    result = study(start, sample, control, mapper, trusts_control=True)
+    result = study(start, sample, control, mapper, is_vouched_for=True)
     if sample and random and result.folds and result.learned:
         engines, fold_of = [*map(NativeEngine, result.folds.tables)], result.folds.of_read
         own = (engines[fold_of[one.read.id]] for one in sample.examples)
         sample = replace(sample, examples=list(mapper(checked, own, sample.examples, random)))
-        result = study(start, sample, control, mapper, trusts_control=True)
+        result = study(start, sample, control, mapper, is_vouched_for=True)
         if not control:
             result = replace(result, table=without_flank_effects(result.table, random[0]))
     return result

@@ -17,6 +17,8 @@ from modcall.reads.targets import Targets
 Mapper = Callable[..., Iterable[Any]]
 """Like `map`, on any number of threads."""
 
+DRAWN_SITES = 40_000
+"""About so many read-sites make up a draw, of candidates or of decoys."""
 UNLABELLED = -1
 LETTER = 4
 """The code of the modification that is being learned. Later codes are competing modifications."""

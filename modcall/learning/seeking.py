@@ -84,5 +84,5 @@ def choose_reads(guess: Guess) -> tuple[Integers, Integers]:
     counts = np.bincount(read)
     best = np.argsort(-np.bincount(read, worth) / (counts + 1), kind="stable")
     chosen = best[: counts[best].cumsum().searchsorted(_CHOSEN) + 1]
-    first = np.arange(min(counts.cumsum().searchsorted(2 * _CHOSEN) + 1, len(counts)))
+    first = np.arange(min(int(counts.cumsum().searchsorted(2 * _CHOSEN)) + 1, len(counts)))
     return np.sort(chosen), first

@@ -54,14 +54,14 @@ def study(
     mapper: Mapper = map,
     known: Sequence[str] = (),
     *,
-    trusts_control: bool = False,
+    is_vouched_for: bool = False,
 ) -> Study:
     """Learn each modification that is not `known`; or, from a control alone, the plain levels.
 
-    With `trusts_control`, a few sites are judged as `standards` describes.
+    With `is_vouched_for`, a few sites are judged as `standards` describes.
     """
     if sample:
-        result = _study_sample(start, sample, control, mapper, known, trusts_control)
+        result = _study_sample(start, sample, control, mapper, known, is_vouched_for)
     else:
         assert control
         corrected = learn_canonical(start, control, mapper)
@@ -78,11 +78,12 @@ def study(
         )
         notes["found"] = "; ".join(result.findings[name].describe(name) for name in result.learned)
         notes["covers"] = "; ".join(
-            f"{_coverage(one):.0%} of the k-mers with one {name}"
-            for name, one in result.learned.items()
+            _coverage(mod.name, result.learned[mod.name], only(start, [number]))
+            for number, mod in enumerate(start.modifications)
+            if mod.name in result.learned
         )
         log.info("Sample: %s", notes["sample"])
-        log.info("The table covers %s, and is cautious in the rest", notes["covers"])
+        log.info("Coverage: %s", notes["covers"])
     notes["started_from"] = "; ".join(f"{key}: {text}" for key, text in start.provenance.items())
     return replace(result, table=replace(result.table, provenance=notes))
 
@@ -93,7 +94,7 @@ def _study_sample(
     control: Sample | None,
     mapper: Mapper,
     known: Sequence[str],
-    trusts_control: bool,
+    is_vouched_for: bool,
 ) -> Study:
     names, leaders = [mod.name for mod in start.modifications], _leaders(start, sample.examples)
     findings, leads = dict[str, Finding](), dict[int, Lead]()
@@ -104,7 +105,7 @@ def _study_sample(
         if leaders[number] != number:
             rival = f"{names[leaders[number]]} fits better, and only labels can tell them apart"
             findings[name] = Finding(lead.sites, rival=f"{rival}; give --truth")
-        elif refusal := lead.look(trusts_control):
+        elif refusal := lead.look(is_vouched_for):
             findings[name] = refusal
         else:
             leads[number] = lead
@@ -118,18 +119,23 @@ def _study_sample(
     parts = [[only(table, [number])] * (1 + FOLDS) for number in range(len(names))]
     for number, lead in leads.items():
         result, findings[names[number]] = lead.learn(parts[number][0], fold_of, bool(corrected))
-        if findings[names[number]].is_found:
+        if result and findings[names[number]].is_found:
             learned[names[number]], parts[number] = result, [result.table, *result.folds]
     table, *others = (reduce(join, column) for column in zip(*parts, strict=True))
     findings = {name: findings[name] for name in names if name in findings}
     return Study(table, findings, learned, corrected, Folds(fold_of, others))
 
 
-def _coverage(learned: Learned) -> float:
-    """The fraction of lone sites' k-mers whose shift is known to within half of the usual shift."""
-    found = learned.table.lookup(lone_sites(learned.table.k, LETTER))
-    usual = np.sqrt(np.average(learned.seen.shift**2, weights=learned.seen.count))
-    return float(np.mean(found.uncertainty < usual / 2))
+def _coverage(name: str, learned: Learned, start: KmerTable) -> str:
+    """Of the k-mers of a lone site in random sequence, how many were seen, and how many learned."""
+    seen = learned.seen.kmers[learned.seen.count >= 1]
+    lone, k = lone_sites(start.k, LETTER), start.k
+    is_lone = (seen == LETTER).sum(axis=1) == 1
+    before, after = (one.lookup(lone).uncertainty for one in (start, learned.table))
+    return (
+        f"of the k-mers with one {name}, {is_lone.sum() / (k * 4 ** (k - 1)):.1%} were seen, "
+        f"and the uncertainty of {np.mean(after < before / 2):.0%} was halved"
+    )
 
 
 def _leaders(table: KmerTable, examples: Sequence[Example]) -> list[int]:

@@ -15,13 +15,8 @@ from modcall.predict import KmerEvidence
 from modcall.predict.shifts import condition_shifts, shifts_at
 from modcall.tables.table import Floats, KmerTable, all_kmers, parent_codes, unpack_kmers
 
-_CARRIED_OVER = 0.5
-"""The most that is believed of what the kernel claims to have learned of other contexts."""
-_HALF_CARRIED = 8.0  # distinct sites at which half as much is believed
-_FEW_POSITIONS = 30.0
-_OTHER_RUN = 0.6, 1.5
-"""What is uncertain about an RNA shift in another run: this share of it, and this many pA. They
-were chosen on two unmodified samples."""
+FEW_POSITIONS = 30.0
+"""What so many positions show is believed by half to hold at other positions."""
 
 
 @dataclass(frozen=True)
@@ -74,9 +69,9 @@ class Observations:
         )
 
 
-def generality(positions: int) -> float:
+def generality(positions: float) -> float:
     """From 0, for a table that is meant for its few sites, to 1, for one meant for any sequence."""
-    return positions / (positions + _FEW_POSITIONS)
+    return positions / (positions + FEW_POSITIONS)
 
 
 def rescaled(prior: KmerTable, factor: float) -> KmerTable:
@@ -111,36 +106,18 @@ def update(
     )
 
 
-def allow_for_other_runs(table: KmerTable, prior: KmerTable, positions: int) -> KmerTable:
-    """RNA levels differ so much between runs that a sure table would find itself in any of them."""
-    if table.chemistry.molecule != "rna":
-        return table
-    shifts = []
-    for window, before in zip(table.shifts, prior.shifts, strict=True):
-        added = generality(positions) * np.hypot(_OTHER_RUN[0] * window.level, _OTHER_RUN[1])
-        most = np.maximum(window.uncertainty, before.uncertainty)
-        shifts.append(
-            replace(window, uncertainty=np.minimum(np.hypot(window.uncertainty, added), most))
-        )
-    return replace(table, shifts=tuple(shifts))
-
-
 def limit_claims(table: KmerTable, prior: KmerTable, seen: Observations) -> KmerTable:
     """Move rows such as GMA back towards the prior, if the reads only had M before G.
 
-    From a single site, they go back nearly all the way.
+    From a single site, they go back nearly all the way. They stay as uncertain as they were.
     """
-    contexts, parents = seen.contexts, parent_codes(table.modifications)
-    believed, shifts = contexts**2 / (contexts**2 + _HALF_CARRIED**2), []
+    believed, parents, shifts = generality(seen.contexts), parent_codes(table.modifications), []
     for window, before in zip(table.shifts, prior.shifts, strict=True):
         is_new = _are_new(
             seen.kmers[:, window.start : window.start + window.width], seen.count, parents
         )
         level = window.level + is_new * (1 - believed) * (before.level - window.level)
-        gained = np.maximum(before.uncertainty**2 - window.uncertainty**2, 0)
-        uncertainty = np.sqrt(
-            window.uncertainty**2 + is_new * (1 - _CARRIED_OVER * believed) * gained
-        )
+        uncertainty = np.maximum(window.uncertainty, is_new * before.uncertainty)
         shifts.append(replace(window, level=level, uncertainty=uncertainty))
     return replace(table, shifts=tuple(shifts))
 

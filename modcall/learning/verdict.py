@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from modcall.engines.adaptation import MOST_BASES
 from modcall.engines.decoys import score_decoys
 from modcall.engines.native import NativeEngine
 from modcall.engines.results import IMPOSSIBLE, SiteEvidence
@@ -21,8 +22,6 @@ from modcall.learning.sample import LETTER, Example, Mapper
 from modcall.model.variants import is_variant
 from modcall.predict.choice import LEARNED_AT
 from modcall.tables.table import KmerTable, parent_codes
-
-_DECOY_BASES = 200_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Finding:
         elif not self.sites:
             text = "no read-site that could hold it was aligned"
         else:
-            text = f"its {self.sites:,} read-sites do not differ clearly from decoy sites"
+            text = f"its {self.sites:,} read-sites give too little evidence to learn a table from"
         warning = ". The control looks modified, so it was not used; were the two swapped?"
         return f"{name}: {text}{warning * self.control_is_modified}"
 
@@ -95,7 +94,7 @@ def judge(
         found, other = (
             engines[n].score(one.read, one.wanting(half == n).candidates) for n in (0, 1)
         )
-        for column, of_other in zip(found, other, strict=True):
+        for column, of_other in zip(map(np.asarray, found), map(np.asarray, other), strict=True):
             column[half == 1] = of_other[half == 1]
         return found
 
@@ -150,8 +149,9 @@ def _blame_variants(rows: Scored, is_variant_site: np.ndarray) -> str | None:
 
 
 def _first(examples: Sequence[Example]) -> Sequence[Example]:
+    """As many as it takes to measure a run's errors."""
     bases = np.cumsum([len(one.read.bases) for one in examples])
-    return examples[: bases.searchsorted(_DECOY_BASES) + 1]
+    return examples[: int(bases.searchsorted(MOST_BASES)) + 1]
 
 
 def _score(
