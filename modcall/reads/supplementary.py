@@ -26,7 +26,7 @@ _STEP = re.compile(r"(\d+)(\D)")
 
 
 class Part(NamedTuple):
-    """One alignment of a read. Sorting puts those with precedence first."""
+    """One alignment of a read. Alignments with precedence sort before those without."""
 
     is_supplementary: bool
     negated_length: int
