@@ -201,6 +201,7 @@ def disk(bench):
 
 def memory(bench):
     print(f"{CPG.title}, in two samples of this total size:")
+    bench.call(CPG, bench.reads(CPG, 1))  # fills the caches
     for megabases in (bench.megabases / 10, bench.megabases):
         folders = [bench.reads(CPG, megabases / 2, *own) for own in ((0,), (1, 0))]
         rows = (f"s{n},c{n},{at}/reads.pod5,{at}/reads.bam\n" for n, at in enumerate(folders))

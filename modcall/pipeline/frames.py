@@ -14,7 +14,17 @@ _BED_COLUMNS = {
     + ["modified"],
     "peaks.bed": ["contig", "start", "end", "status", "score", "strand"],
 }
-_TEXT_COLUMNS = ("contig", "read_id", "signal_id", "mod", "motif", "modification", "name")
+_TEXT_COLUMNS = (
+    "contig",
+    "read_id",
+    "signal_id",
+    "mod",
+    "motif",
+    "modification",
+    "name",
+    "bin",
+    "side",
+)
 """They hold users' names, which stay text even where they look like numbers or like `nan`."""
 
 

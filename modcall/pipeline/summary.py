@@ -57,6 +57,7 @@ class Summary:
     positions = _table("positions.tsv.gz")
     peaks = _table("peaks.bed")
     motifs = _table("motifs.tsv")
+    contig_motifs = _table("contig_motifs.tsv")
 
     def __post_init__(self) -> None:
         # The tables must still be found after the program changes its working folder.
