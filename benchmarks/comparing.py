@@ -291,7 +291,7 @@ def haplotypes(folder):
 
 def samples(options, pool):
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(Path(scratch), options.megabases, watches_disk=False)
+        bench = Bench(Path(scratch), Path(scratch), options.megabases, watches_disk=False)
         bench.call(CPG, bench.reads(CPG, 1))  # fills the caches
         folder = bench.reads(CPG, options.megabases, layers=96)
         rows = ["sample,condition,reads,bam"]

@@ -4,7 +4,7 @@
 
 disk    The most that a run has on disk at any moment, against its results, at a tenth of the size
 memory  Of the largest process, at a tenth of the size and at all of it
-cores   Two against one, in wall time, with the bundled table and with one that is learned
+cores   Two against one, in wall time, with a bundled table and with learning
 sizes   A bacterium, a transcriptome and a human genome, scaled from a tenth and a half of the size
 
 The reads are simulated at a depth of 30, and copied onto copies of their contig to make a run of
@@ -52,7 +52,7 @@ class Job(NamedTuple):
 CPG = Job("R9.4, every CpG", "r9.4", ("5mC",), ("CG:0",))
 EVERY_C = Job("R10.4.1, 5mC and 5hmC at every C", "r10.4.1", ("5mC", "5hmC"), ("C:0",))
 EVERY_A = Job("RNA004, every A", "rna004", ("m6A",), ("A:0",), 1000)
-LEARNED = Job("R10.4.1, 6mA learned at AT", "r10.4.1", ("6mA",), ("AT:0",))
+LEARNED = Job("R10.4.1, 6mA at AT, which learning seeks", "r10.4.1", ("6mA",), ("AT:0",))
 HUMAN = Job("Human genome at 30x: R10.4.1, CpG", "r10.4.1", ("5mC",), ("CG:0",), cpg=0.15)
 MEGABASES = {
     Job(
@@ -79,7 +79,9 @@ class Used(NamedTuple):
 
 @dataclass
 class Bench:
+    inputs: Path
     folder: Path
+    """For results."""
     megabases: float
     watches_disk: bool = True
 
@@ -90,8 +92,8 @@ class Bench:
         """
         name = f"{job.chemistry}-{'-'.join(job.motifs)}-{job.cpg}-{seed}-{share}".replace(":", "")
         unit, folder = (
-            self.folder / name,
-            self.folder / f"{name}-{megabases:g}-{qualities}-{layers}",
+            self.inputs / name,
+            self.inputs / f"{name}-{megabases:g}-{qualities}-{layers}",
         )
         if not unit.exists():
             (fasta := self.folder / "contig.fa").write_text(f">contig\n{contig(job)}\n")
@@ -263,9 +265,9 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder that keeps the inputs for another time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := (options.keep or Path(scratch)).absolute()).mkdir(exist_ok=True)
+        (inputs := (options.keep or Path(scratch)).absolute()).mkdir(exist_ok=True)
         for name in options.parts or PARTS:
-            PARTS[name](Bench(folder, options.megabases))
+            PARTS[name](Bench(inputs, Path(scratch), options.megabases))
 
 
 if __name__ == "__main__":
