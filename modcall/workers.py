@@ -1,5 +1,6 @@
 """A pool of forked workers that gives results in order and survives the death of any of them."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -59,6 +60,12 @@ def _quotas() -> Iterator[int]:
                 quota, period = map(int, " ".join(file.read_text() for file in files).split())
                 if quota > 0:
                     yield -(-quota // period)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what a large step has freed, and workers would inherit it."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 class may_hang(AbstractContextManager):

@@ -33,7 +33,7 @@ from modcall.predict.choice import Model, model_files, starting_table
 from modcall.reads.inputs import PathName, optional_path, several
 from modcall.reads.readset import ReadSet
 from modcall.tables.table import KmerTable
-from modcall.workers import map_meanwhile
+from modcall.workers import map_meanwhile, return_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -109,6 +109,7 @@ def call(
             compete=engine == "native",
             seed=seed,
         )
+        return_freed_memory()
         table, asked = tables.table, tables.table.modifications[: tables.asked]
         targets = replace(tables.targets, neighbours=tables.neighbours)
         make = partial(_make_engine, engine, optional_path(signalalign_dir))
