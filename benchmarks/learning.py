@@ -302,6 +302,33 @@ def cost():
             )
 
 
+def seeking():
+    """What seeking adds to `call` on 100 Mb of simulated R9.4 reads that hold no modification."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, size = Path(scratch, "reads"), {"count": 20_000, "length": 5000}
+        settings = Settings(**size, motifs=["T"], share=0, genome_size=10**6, signal_format="pod5")
+        simulate(predicted("amplified", "BrdU"), folder, settings)
+        command = *MODCALL, "call", "--reads", folder / "pod5", "--mod", "BrdU", "--motif", "T"
+        command += "--force", "-o", Path(scratch, "calls")
+        without, default = (measure(*command, *flag) for flag in (["--no-learn"], []))
+        say("CPU time", f"{default.cpu:.0f} s, against {without.cpu:.0f} s without learning")
+        say("wall time", f"{default.wall:.0f} s, against {without.wall:.0f} s")
+
+
+def cores():
+    """The wall time of `learn` on one core and on two, with BrdU at 30% of Ts."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "reads")
+        settings = Settings(count=500, motifs=["T"], share=0.3, genome_size=10**6)
+        simulate(true_brdu(), folder, replace(settings, signal_format="pod5"))
+        command = *MODCALL, "learn", "--reads", folder / "pod5", "--mod", "BrdU", "--motif", "T"
+        command += "--max-reads", 20_000, "--force", "-o", Path(scratch, "table")
+        _, one, two = (measure(*command, "--threads", count) for count in (2, 1, 2))
+        say(
+            "one core, two cores", f"{one.wall:.1f} s, {two.wall:.1f} s: {one.wall / two.wall:.2f}x"
+        )
+
+
 def main():
     tests = (
         r10,
@@ -316,6 +343,8 @@ def main():
         nulls,
         lone_sites,
         cost,
+        seeking,
+        cores,
     )
     tests = {test.__name__: test for test in tests}
     parser = argparse.ArgumentParser(description=__doc__)
