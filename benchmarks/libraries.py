@@ -1,6 +1,6 @@
 """Each hand-written piece of plumbing against the library that could replace it.
 
-    MODCALL_DATA=... python benchmarks/libraries.py [r9.4] [r10] [trna] [kernels] [--megabases 20]
+    MODCALL_DATA=... python benchmarks/libraries.py [r9.4] [r10] [trna] [kernels] [--megabases 40]
 
 A piece is worth keeping if the library would make a run at least 5% slower. `kernels` times the
 compiling of the engine with and without the changes that modcall makes to Numba.
@@ -73,8 +73,12 @@ def bam_compression(path):
     return seconds(ours), seconds(theirs)
 
 
-def pod5_reading(path, bam):
-    """List the file, and read each signal in the order of the alignments."""
+def pod5_reading(path, bam, from_one_file):
+    """List the file, and read each signal in the order of the alignments.
+
+    The pod5 package is asked for `from_one_file` reads at once. A real run has hundreds of files in
+    no order of the reference, so a batch holds only one or two reads of each.
+    """
     with pysam.AlignmentFile(bam) as records:
         ids = [record.query_name for record in records]
     batches = [ids[start : start + READS_AT_ONCE] for start in range(0, len(ids), READS_AT_ONCE)]
@@ -89,8 +93,9 @@ def pod5_reading(path, bam):
 
     def theirs():
         with pod5.Reader(path) as file:
-            for batch in batches:
-                deque(((read.signal, read.calibration) for read in file.reads(batch)), 0)
+            for start in range(0, len(ids), from_one_file):
+                reads = file.reads(ids[start : start + from_one_file])
+                deque(((read.signal, read.calibration) for read in reads), 0)
 
     return seconds(ours), seconds(theirs)
 
@@ -149,9 +154,10 @@ def compare(name, run, options):
 
     print(f"{name}, {run.bases / 1e6:.0f} Mb: CPU s of each piece and its library, and the saving")
     signal, bam, calls = (run.folder / name for name in ("reads.pod5", "reads.bam", "calls"))
-    call = "call", run.call(*options).cpu
+    call = "call", min(run.call(*options).cpu for _ in range(2))  # the first fills the caches
     show("BAM compression", "pysam", bam_compression(calls / "calls.bam"), *call)
-    show("Reading pod5", "pod5", pod5_reading(signal, bam), *call)
+    show("Reading one pod5", "pod5", pod5_reading(signal, bam, READS_AT_ONCE), *call)
+    show("Reading many pod5", "pod5", pod5_reading(signal, bam, 1), *call)
     rows = pl.read_csv(calls / "calls.tsv.gz", separator="\t")
     show("Formatting calls", "polars", number_formatting(rows, 3), *call)
 
@@ -184,8 +190,8 @@ def compare_compilers():
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("rows", nargs="*", default=["r9.4", "trna", "kernels"])
-    parser.add_argument("--megabases", type=float, default=20)
+    parser.add_argument("rows", nargs="*", default=["r10", "kernels"])
+    parser.add_argument("--megabases", type=float, default=40)
     options = parser.parse_args()
     for name in options.rows:
         if name == "kernels":

@@ -2,8 +2,8 @@
 
 Listing a file notes where the compressed samples of each read lie, so that reading them later is
 a plain read of those bytes, however many files a run has. `python benchmarks/libraries.py`
-measures the gain over the `pod5` package. The reader relies on Arrow mapping the file
-without copying it, and on the wording of one error. A test fails if either changes.
+measures the gain over the `pod5` package. The reader relies on Arrow mapping the file without
+copying it, and on the wording of one error. A test fails if either changes.
 """
 
 import mmap
