@@ -136,8 +136,7 @@ class _Mixture:
     def from_extremes(self, unit: Integers) -> _Shifts:
         """Fitted to the few units whose mean residuals stand out in one direction."""
         counts, values = np.bincount(unit), self._values - self._values.mean(axis=0)
-        sums = np.column_stack([np.bincount(unit, column) for column in values.T])
-        sums = sums / np.sqrt(counts)[:, None]
+        sums = np.column_stack([np.bincount(unit, one) / np.sqrt(counts) for one in values.T])
         size, count = sums.shape[1], int(np.ceil(np.sqrt(len(sums))))
         sums = sums @ np.linalg.cholesky(np.linalg.inv(sums.T @ sums + np.eye(size)))
         # Each of the most extreme units proposes its direction, and the one shared best wins.
