@@ -1,6 +1,7 @@
 """Samples for `benchmarks/scanning.py`: a bacterial community, and mRNA with a knockout."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -59,6 +60,14 @@ def random_contig(rng, size, motifs):
         for start in rng.integers(0, size - 20, size // 3000):
             letters[start : start + len(pattern)] = [rng.choice(list(IUPAC[c])) for c in pattern]
     return "".join(letters)
+
+
+def human_like(size, seed):
+    """Random sequence with a human genome's 1% of CpGs."""
+    rng = np.random.default_rng(seed)
+    return re.sub(
+        "CG", lambda _: "CG" if rng.random() < 0.16 else "TG", random_contig(rng, size, ())
+    )
 
 
 def community_reads(folder, seed, genomes=20, size=90_000, depths=(3, 50)):

@@ -24,7 +24,7 @@ import pysam
 from processes import MODCALL, measure
 from real_data import has_data, real_data
 from runs import repeat
-from scan_samples import community_reads, knockout_pair, planted_pair, simulated_reads
+from scan_samples import community_reads, human_like, knockout_pair, planted_pair, simulated_reads
 from xopen import xopen
 
 import modcall
@@ -231,7 +231,7 @@ def knockout(scratch, options):
         run, rows = scan(scratch, **files)
         known = pl.read_csv(folder / "sample/site_fractions.tsv", separator="\t", columns=[0, 1, 3])
         known = known.filter(label="m6A").join(rows, on=["contig", "position"])
-        peaks = table(scratch, "peaks.tsv").cast({"start": int, "end": int, "position": int})
+        peaks = table(scratch, "peaks.tsv.gz").cast({"start": int, "end": int, "position": int})
         peaks = peaks.filter(status="peak")
         own = known["position"].to_numpy()[:, None]
         gaps = abs(own - peaks["position"].to_numpy())
@@ -250,13 +250,15 @@ def knockout(scratch, options):
 
 def scaling(scratch, options):
     """A human genome is 3.1 Gb, so 30x is 93 Gb of reads on 6.2 billion positions and strands."""
-    print("Simulated R10.4.1 reads at 30x, with 5mC at 75% of the CpGs; one thread")
+    print("Simulated R10.4.1 reads at 30x; 1% of bases start a CpG, 75% methylated; one thread")
     print(f"  {'Mb of reads':12}{'CPU s':>8}{'peak MB':>9}{'most disk, MB':>15}{'results, MB':>13}")
     figures = []
     for bases in (int(1e5 * options.megabases), int(1e6 * options.megabases)):
         folder = scratch / f"scaling{bases}"
         if not folder.exists():
-            settings = {"genome_size": bases // 30, "count": bases // 10_000, "length": 10_000}
+            reference = folder.with_suffix(".fa")
+            reference.write_text(f">c\n{human_like(bases // 30, options.seed)}\n")
+            settings = {"reference": reference, "count": bases // 10_000, "length": 10_000}
             simulated_reads(folder, ["5mC"], "r10.4.1", **settings, share=0.75, seed=options.seed)
         shutil.rmtree(output := scratch / "measured", ignore_errors=True)
         output.mkdir()

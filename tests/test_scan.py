@@ -1,5 +1,6 @@
 """`modcall scan` on simulated reads, whose sites are known exactly, and on real ones."""
 
+import gzip
 import re
 import shlex
 import sys
@@ -26,7 +27,7 @@ RESULTS = (
     "peaks.bed",
     "motifs.tsv",
     "report.html",
-    "peaks.tsv",
+    "peaks.tsv.gz",
     "contig_motifs.tsv",
 )
 LONE = "TNNANNCNNANNT:6"
@@ -55,8 +56,8 @@ def real(folder, sample, reference, control=None):
 
 
 def contents(folder):
-    text = pd.read_csv(folder / RESULTS[0], sep="\t").to_csv()
-    return [text, *((folder / name).read_text() for name in RESULTS[1:])]
+    files = (folder / name for name in RESULTS)
+    return [gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_text() for f in files]
 
 
 def table(output, name):
@@ -266,7 +267,7 @@ def test_a_named_motif_is_reported_either_way(example, tmp_path):
 def test_a_modification_that_only_the_control_has_is_reported_as_that(cli, pair, whole, tmp_path):
     outcome = cli("scan", "--reads", pair["control_reads"], "--control-reads", pair["reads"])
 
-    peaks = table(tmp_path / "scan", "peaks.tsv")
+    peaks = table(tmp_path / "scan", "peaks.tsv.gz")
     assert "control looks modified" in outcome.err
     assert (peaks.status == "control").sum() >= max(whole[1]["peaks"] / 2, len(peaks) - 1)
     assert len((tmp_path / "scan/peaks.bed").read_text().splitlines()) <= 1
@@ -300,7 +301,7 @@ def test_two_conditions_use_their_replicates_and_name_the_modified_side(cli, tmp
 
     outcome = cli(*words, "--between", "A", "B")
 
-    peaks = table(tmp_path / "scan", "peaks.tsv")
+    peaks = table(tmp_path / "scan", "peaks.tsv.gz")
     assert [*zip(peaks.position.round(-1), peaks.side, strict=True)] == [(300, "A"), (900, "B")]
     assert cli(*shlex.split(re.search("modcall (call .*)", outcome.err)[1]), "-t", 1).status == 0
     assert "neither a condition nor a sample" in cli(*words, "--between", "A", "C").err
@@ -317,7 +318,7 @@ def test_deep_sites_at_20_percent_are_found_and_give_their_motif(tmp_path):
     run, _ = scan(tmp_path / "scan", reads=reads, control_reads=control)
 
     known = {*table(reads.parent, "site_fractions.tsv").query("label == 'm6A'").position}
-    peaks = table(tmp_path / "scan", "peaks.tsv")
+    peaks = table(tmp_path / "scan", "peaks.tsv.gz")
     assert [motif["motif"] for motif in run["motifs"]] == ["DRACH:2"]
     assert len(known & {*peaks.position}) >= max(0.7 * len(known), 0.85 * len(peaks))
     assert 0.12 < peaks.fraction.median() < 0.3 and 0.05 < run["motifs"][0]["fraction"] < 0.15

@@ -22,7 +22,10 @@ class Currents(NamedTuple):
 
 def score_chart(bars: Sequence[Sequence[str]]) -> Html:
     """A bar for the best position of each stretch. Stretches without reads are left out."""
-    width, height = 1000, 230
+    width, height, size = 1000, 230, len(bars) // 2000 + 1
+    bars = [
+        max(bars[n : n + size], key=lambda row: float(row[3])) for n in range(0, len(bars), size)
+    ]
     scores = [float(row[3]) for row in bars]
     step = (width - LEFT) / len(bars)
     y, shapes = y_axis(0, max(*scores, 5), width, height, "score")

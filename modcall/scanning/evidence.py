@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -22,8 +23,8 @@ Bytes = NDArray[np.int8]
 
 LEVEL_SD, CALL = 3, 4
 """A base has five bytes. The first three are the level, noise and dwell residuals of the k-mer
-centred on it, and the next is the level's SD. `CALL` is 8 times the called allele plus the
-reference base. An allele is a base, 4 for a deletion, or 5 for an insertion after the base."""
+centred on it, and the next is the read's mean SD of a level. `CALL` is 8 times the called allele
+plus the reference base. An allele is a base, 4 for a deletion, or 5 for an insertion after it."""
 Z_UNIT, SD_UNIT, UNSEEN = 25, 5, -128
 """Residuals are in 25ths of their SD, and the level's SD is in fifths of a pA."""
 MARGIN = 64
@@ -33,11 +34,11 @@ RUN = np.dtype(
 )
 """Consecutive bases of one read, stored 5' to 3' from `offset`. `rank` is a hash of its id."""
 
-_STEPS = (8, 14, 14)
-"""The residuals are rounded to these multiples, which adds 1 to 3% to their variance and lets the
-evidence be compressed to a third."""
-_BLOCK = 1 << 16
-"""So many bases are compressed together."""
+_STEPS = (9, 21, 21)
+"""The residuals are rounded to these multiples, which adds 2% to the level's variance and 7% to the
+others', and lets the evidence be compressed to 11 bits a base."""
+_BLOCK = 1 << 17
+"""So many bases are compressed together. Each column is then one of zstd's own blocks."""
 
 
 class Spans(NamedTuple):
@@ -103,7 +104,10 @@ class Runs(NamedTuple):
         """The parts of a shard's runs that lie in `spans`. Only their blocks are decompressed."""
         rows = _clipped(stored_rows(shard), spans)
         if "bases" in shard.spans:  # Version 1 of the format did not compress them.
-            return cls(rows, shard.array("bases", (np.int8, (5,)))).take(rows)
+            bases = shard.array("bases", (np.int8, (5,)))
+            sds = bases[bases[:, LEVEL] != UNSEEN, LEVEL_SD]  # It had one for each k-mer.
+            bases[:, LEVEL_SD] = sds.sum(dtype=int) // max(len(sds), 1)
+            return cls(rows, bases).take(rows)
         packed, bounds = shard.array("blocks"), shard.summary["blocks"]
         bases = np.empty((_BLOCK * (len(bounds) - 1), 5), np.int8)
         first, last = rows["offset"] // _BLOCK, (rows["offset"] + rows["length"] - 1) // _BLOCK
@@ -154,43 +158,50 @@ def _clipped(rows: NDArray[np.void], spans: Spans) -> NDArray[np.void]:
     return rows
 
 
+_Encoded = tuple[list[tuple[int, int, int, int, bool]], Bytes]
+"""One read's rows of `RUN`, without their offsets, and its bases."""
+
+
 class EvidenceJob:
     def __init__(self, engine: NativeEngine, genome: Genome, regions: Sequence[Region]) -> None:
         self._engine, self._genome = engine, genome
         self._kept = genome.spans(regions).widened(MARGIN) if regions else None
 
-    def process(self, loaded: LoadedRead, outcome: Outcome) -> tuple[Runs, Outcome]:
+    def process(self, loaded: LoadedRead, outcome: Outcome) -> tuple[_Encoded, Outcome]:
         read, found = loaded.read, self._engine.align(loaded.read)
         bases = np.full((len(read.bases), 5), UNSEEN, np.int8)
         z = np.fmin(found.residuals / found.residual_sds, np.float32(1e9))  # for NaN
-        _encode(z, found.residual_sds[0].copy(), bases[found.chemistry.centre :])
+        _encode(z, found.residual_sds[0].copy(), found.chemistry.centre, bases)
         _encode_calls(read.bases.copy(), read.basecall.copy(), read.basecall_index.copy(), bases)
-        ends = np.array([len(bases)])
+        bounds = [0, len(bases)]
         if abs(read.positions[-1] - read.positions[0]) >= len(bases):  # it has introns
-            ends = np.r_[np.flatnonzero(abs(np.diff(read.positions)) > 1) + 1, ends]
-        rows = np.zeros(len(ends), RUN)
-        rows["offset"][1:] = ends[:-1]
-        rows["length"], rows["is_reverse"] = ends - rows["offset"], read.is_reverse
-        lowest = read.positions[ends - 1 if read.is_reverse else rows["offset"]]
-        rows["low"] = self._genome.point(read.contig, lowest)
+            bounds[1:1] = (np.flatnonzero(abs(np.diff(read.positions)) > 1) + 1).tolist()
         name = f"{read.id} {outcome.read_start}".encode()
-        rows["rank"] = int.from_bytes(blake2b(name, digest_size=8).digest())
-        return Runs(rows, bases), outcome
+        rank, rows = int.from_bytes(blake2b(name, digest_size=8).digest()), []
+        for start, end in pairwise(bounds):
+            lowest = int(read.positions[end - 1 if read.is_reverse else start])
+            low = self._genome.point(read.contig, lowest)
+            rows.append((low, end - start, 0, rank, read.is_reverse))
+        return (rows, bases), outcome
 
-    def pack(self, results: Sequence[Runs]) -> Packed:
-        runs = Runs.join(results)
+    def pack(self, results: Sequence[_Encoded]) -> Packed:
+        rows = np.array([row for own, _ in results for row in own], RUN)
+        runs = Runs.join([Runs(rows, np.concatenate([bases for _, bases in results]))])
         return (runs.take(_clipped(runs.rows, self._kept)) if self._kept else runs).pack()
 
 
 @lean_kernel
-def _encode(z: Singles, level_sd: Singles, bases: Bytes) -> None:
+def _encode(z: Singles, level_sd: Singles, centre: int, bases: Bytes) -> None:
+    total, seen = 0.0, 0
     for kmer in range(len(level_sd)):
         if z[LEVEL, kmer] < 1e8:
+            total, seen = total + level_sd[kmer], seen + 1
             for column in range(3):
                 step, most = _STEPS[column], 127 // _STEPS[column]
                 steps = min(max(z[column, kmer] * Z_UNIT / step, -most), most)
-                bases[kmer, column] = step * (int(steps + 128.5) - 128)
-            bases[kmer, LEVEL_SD] = SD_UNIT * min(int(level_sd[kmer] + 0.5), 127 // SD_UNIT)
+                bases[centre + kmer, column] = step * (int(steps + 128.5) - 128)
+    for base in range(len(bases)):
+        bases[base, LEVEL_SD] = min(int(SD_UNIT * total / max(seen, 1) + 0.5), 127)
 
 
 @lean_kernel

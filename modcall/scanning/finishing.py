@@ -1,8 +1,10 @@
 """From the evidence of all reads to the files of results."""
 
+import gzip
 import json
 from collections.abc import Iterator, Sequence
 from functools import partial
+from heapq import nsmallest
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ from modcall.scanning.identity import Identified, known_modifications
 from modcall.scanning.motifs import Found, common_patterns, motifs_of_peaks
 from modcall.scanning.pileup import Evidence, Window
 from modcall.scanning.pool import Pool
-from modcall.scanning.positions import BEST_PEAKS, COLUMNS, PEAK_COLUMNS, Positions
+from modcall.scanning.positions import BEST_PEAKS, COLUMNS, PEAK_COLUMNS, Positions, records
 from modcall.scanning.report import write_report
 from modcall.scanning.survey import MotifSearch, fit_position_model
 from modcall.scanning.tracks import AROUND
@@ -57,7 +59,8 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
         positions = Positions(evidence, model, _modified(motifs), regions, sides)
         tasks = [*zip(windows, earlier, strict=True)]
         shards = map_tasks(positions.count, tasks, stage.folder(folder), threads, "Testing")
-        return positions, shards, QValues(shard.array("counts", np.int64) for shard in shards)
+        counts = (np.frombuffer(gzip.decompress(one.read("counts")), np.int64) for one in shards)
+        return positions, shards, QValues(counts)
 
     search = MotifSearch(evidence, pool, bins, priors)
     motifs = measure(search.run(named, stage.folder("search"), threads), "contigs")
@@ -79,7 +82,7 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     tasks = [*zip(windows, counted, strict=True)]
     written = map_tasks(write, tasks, stage.folder("rows"), threads, "Writing")
     join(written, "rows", stage.result(File.POSITIONS), compress(_line(COLUMNS)))
-    join(written, "peaks", stage.result(File.PEAKS), _line(PEAK_COLUMNS))
+    join(written, "peaks", stage.result(File.PEAKS), compress(_line(PEAK_COLUMNS)))
     join(written, "bed", stage.result(File.BED), b"")
 
     motifs = _with_final_fractions(motifs, written)
@@ -95,14 +98,17 @@ def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: i
     stage.result(File.MOTIFS).write_text(motifs_table(run), "utf-8")
     with stage.result(File.CONTIG_MOTIFS).open("wb") as file:
         file.writelines(_contig_table(motifs, genome.contigs, bins))
-    best = [peak for shard in written for peak in shard.summary["best"]]
-    best.sort(key=lambda peak: (peak["status"] != "peak", -float(peak["score"])))
+    best = nsmallest(
+        BEST_PEAKS,
+        (peak for shard in written for peak in records(shard.read("best"))),
+        key=lambda peak: (peak["status"] != "peak", -float(peak["score"])),
+    )
     write_report(
         stage.result(File.REPORT),
         run,
         evidence,
         bars=[row for shard in written for row in shard.summary["bars"]],
-        peaks=best[:BEST_PEAKS],
+        peaks=best,
         contig_rows=[rows for _, rows in motifs],
     )
     stage.result(File.RECORD).write_text(json.dumps(run, indent=2) + "\n")

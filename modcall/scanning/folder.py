@@ -25,7 +25,7 @@ class File(StrEnum):
 
     POSITIONS = "positions.tsv.gz"
     BED = "peaks.bed"
-    PEAKS = "peaks.tsv"
+    PEAKS = "peaks.tsv.gz"
     MOTIFS = "motifs.tsv"
     CONTIG_MOTIFS = "contig_motifs.tsv"
     REPORT = "report.html"

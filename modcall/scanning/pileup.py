@@ -114,11 +114,13 @@ class Pileup:
     @cached_property
     def table_levels(self) -> Singles:
         """In pA, the unmodified level of the k-mer centred on each entry."""
-        chemistry = self.chemistry
-        levels = np.full(len(self.bases), chemistry.level_mean, np.float32)
-        found = canonical_table(chemistry).canonical.level[rolling_kmers(self.bases, chemistry.k)]
-        levels[chemistry.centre :][: len(found)] = found
-        return levels
+        return self._by_entry(canonical_table(self.chemistry).canonical.level)
+
+    def _by_entry(self, by_kmer: NDArray[np.floating]) -> Singles:
+        values = np.full(len(self.bases), self.chemistry.level_mean, np.float32)
+        found = by_kmer[rolling_kmers(self.bases, self.chemistry.k)]
+        values[self.chemistry.centre :][: len(found)] = found
+        return values
 
     @cached_property
     def moments(self) -> Moments:
@@ -129,9 +131,10 @@ class Pileup:
         return Moments.of(samples, controls, levels)
 
     def level_sds(self, entries: Integers) -> Singles:
-        """In pA, of one of the sample's reads."""
+        """In pA, about that of one of the sample's reads."""
         total, seen = np.sum([stack.sums[entries, -2:] for stack in self.samples], axis=0).T
-        return total / seen.clip(1) / SD_UNIT
+        spreads = canonical_table(self.chemistry).canonical.spread
+        return total / seen.clip(1) / SD_UNIT * self._by_entry(spreads)[entries] / spreads.mean()
 
     def gather(self, entries: Integers, offsets: Integers) -> tuple[Levels, Levels]:
         """The level residuals of the sample's and the control's reads around sorted entries."""

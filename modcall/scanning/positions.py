@@ -96,13 +96,14 @@ class Positions:
             & ((peaks.sample_log_odds > 0) | bool(self.side_names))
         )
         peaks = peaks.where(np.argsort(-peaks.scores, kind="stable")[:500])
+        counts = count_scores(scores[scored.is_wanted], scored.motifs[scored.is_wanted] > 0)
         summary = {
             "covered": int(is_covered.sum()),
             "tested": int(scored.is_wanted.sum()),
             "composition": np.bincount(pile.bases[scored.is_wanted], minlength=4).tolist(),
         }
         return summary, {
-            "counts": count_scores(scores[scored.is_wanted], scored.motifs[scored.is_wanted] > 0),
+            "counts": compress(counts.tobytes()),
             "split_entries": np.flatnonzero(is_split).astype(np.int32),
             "splits": scored.splits[is_split],
             "peak_scores": peaks.scores.astype(np.float32),
@@ -158,7 +159,7 @@ class Positions:
         lines = format_rows(len(scores), bed).splitlines(keepends=True)
         order = starts.argsort(kind="stable")
         text = format_rows(len(scores), peaks)
-        records = _records(text)
+        rows = text.splitlines(keepends=True)
         is_peak = reported.status == Status.PEAK
         is_loose = is_peak & (motifs == 0)
         summary = {
@@ -176,15 +177,15 @@ class Positions:
                 ]
                 for number in range(1, len(self.motifs) + 1)
             ],
-            "best": [records[n] for n in np.lexsort([-scores, ~is_peak])[:BEST_PEAKS]],
             "bars": [
                 [*row.values()][:3] + [row["score"], row["q_value"]]
-                for row in _records(format_rows(bars, columns(highest)))
+                for row in records(format_rows(bars, columns(highest)))
             ],
         }
         return summary, {
             "rows": compress(format_rows(len(kept), columns(kept))),
-            "peaks": text,
+            "peaks": compress(text),
+            "best": b"".join(rows[n] for n in np.lexsort([-scores, ~is_peak])[:BEST_PEAKS]),
             "bed": b"".join(lines[n] for n in order if reported.status[n] != Status.CONTROL),
         }
 
@@ -317,6 +318,7 @@ def _has_other_allele(
     return is_variant(agreeing, miscalled, reads) & (agreeing >= 3 + (allele >= 4)) & (bases < 4)
 
 
-def _records(text: bytes) -> list[dict[str, str]]:
+def records(text: bytes) -> list[dict[str, str]]:
+    """Rows of the table of peaks or of positions, by the names of their columns."""
     rows = text.decode().split("\n")[:-1]
     return [dict(zip(PEAK_COLUMNS, row.split("\t"), strict=False)) for row in rows]

@@ -11,7 +11,7 @@ from modcall.model.shifts import LEVEL
 from modcall.reports import page
 from modcall.reports.page import Html, heading, key, note, paragraph
 from modcall.scanning.charts import Currents, currents_chart, heat_map, profile_chart, score_chart
-from modcall.scanning.evidence import LEVEL_SD, SD_UNIT, UNSEEN, Z_UNIT
+from modcall.scanning.evidence import UNSEEN, Z_UNIT
 from modcall.scanning.findings import (
     Record,
     caveats,
@@ -165,12 +165,13 @@ def _currents(evidence: Evidence, peak: Record) -> Currents:
     pile = evidence.pile_up(Window.at(evidence.genome.point(peak["contig"], int(peak["position"]))))
     entry = np.flatnonzero(pile.is_inside & (pile.is_reverse == (peak["strand"] == "-")))
     expected, quantiles = pile.table_levels[entry + offsets], []
+    sds = pile.level_sds(entry + offsets)
     for stacks in pile.sides:
         rows = np.full((len(offsets), len(levels)), np.nan)
         reads = np.concatenate([stack.around(entry, offsets) for stack in stacks])
         for n, stored in enumerate(reads.swapaxes(0, 1)):
-            if len(seen := stored[stored[:, LEVEL] != UNSEEN]):
-                shifts = (seen[:, LEVEL] / Z_UNIT) * (seen[:, LEVEL_SD] / SD_UNIT)
+            if len(seen := stored[stored[:, LEVEL] != UNSEEN]) and sds[n]:
+                shifts = (seen[:, LEVEL] / Z_UNIT) * sds[n]
                 rows[n] = expected[n] + np.quantile(shifts, levels)
         quantiles.append(rows)
     return Currents(_spelled(decode(pile.bases[entry + offsets]), evidence), expected, quantiles)
