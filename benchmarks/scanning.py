@@ -1,9 +1,9 @@
 """`modcall scan`: the sites and motifs that it finds, what it finds in nothing, and its speed.
 
-    python benchmarks/scanning.py [PART...] [--seed 1000] [--megabases 20] [--keep DIR]
+    python benchmarks/scanning.py [PART...] [--seed 2000] [--megabases 20] [--keep DIR]
 
 The parts are sites, motifs, nulls, references, community, knockout, scaling and speed. The method
-was developed on seeds below 100. Needs the real data in $MODCALL_DATA. uncalled4 is run if it is on
+was developed on seeds up to 1000. Needs the real data in $MODCALL_DATA. uncalled4 is run if it is on
 PATH.
 """
 
@@ -342,7 +342,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("parts", nargs="*", choices=[*parts, []])
     parser.add_argument("--megabases", type=float, default=20)
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--keep", type=Path, help="a folder in which simulated reads are kept")
     options = parser.parse_args()
     logging.disable(logging.WARNING)

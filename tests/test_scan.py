@@ -446,7 +446,7 @@ def test_each_genome_of_a_community_has_its_own_motifs(data, tmp_path):
     names = "r94_na12878/na12878", "r94_ecoli/native", "r94_ecoli/amplified"
     folder = data / "faults/metagenome"
     files = {"bam": folder / "reads.bam", "reference": folder / "ref.fa"}
-    (tmp_path / "bins.csv").write_text("contig,bin\r\nbacterium,E. coli\r\n")
+    (tmp_path / "bins.csv").write_text("bin,contig\r\nE. coli,bacterium\r\n")
 
     reads = [data / f"{name}.pod5" for name in names]
     run, _ = scan(tmp_path / "scan", reads=reads, bins=tmp_path / "bins.csv", **files)

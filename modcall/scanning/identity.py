@@ -27,7 +27,7 @@ from modcall.model.sites import ABOUT, Design, ReadSites, Sites, lottery, read_s
 from modcall.model.templates import Fit, fit_shifts, posterior, score_reads
 from modcall.predict.choice import starting_table
 from modcall.reads.read import Candidates, Read
-from modcall.scanning.motifs import LEAST_SCORE, Found, overlap, single_bases
+from modcall.scanning.motifs import LEAST_SCORE, Found, common_patterns, overlap, single_bases
 from modcall.scanning.pileup import Evidence, Pileup, Window
 from modcall.scanning.tracks import AROUND, WEIGHT, Pattern, Tracks, moved, to_motif, to_pattern
 from modcall.tables.table import KmerTable
@@ -172,9 +172,11 @@ def identify(
     # The modified side is the one whose reads fit the unmodified table worse.
     is_in_control = tracks.is_paired and tracks.relevance[:, 2] @ profile.means[:, 2] < 0
     bench = _Bench(tracks, chemistry, sites, -1 if is_in_control else 1)
-    choices = (
-        [0] if found.origin == "named" else [at for at in single_bases(pattern) if at in AROUND]
+    # A few partly modified sites say less about the base than a well-known motif does.
+    is_placed = found.origin == "named" or (
+        found.origin == "peaks" and pattern in common_patterns(chemistry.molecule)
     )
+    choices = [0] if is_placed else [at for at in single_bases(pattern) if at in AROUND]
     trials = [
         bench.trial(pattern, at, mod)
         for at in choices

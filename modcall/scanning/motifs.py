@@ -108,7 +108,9 @@ def significance(tracks: Tracks, pattern: Pattern, error_factor: float = 1) -> f
 
     def score(squares: Singles, sampling: Singles, shared: NDArray[np.floating]) -> float:
         variances = sampling + shared
-        statistic = (relevance * squares / variances).sum()
+        # An error may be large at one k-mer, but a modification shifts several.
+        by_kmer = (relevance * squares / variances).sum(axis=1)
+        statistic = min(by_kmer.sum(), 4 * (by_kmer.sum() - by_kmer.max()))
         # The size of the table's errors has 20 degrees of freedom. Neighbouring cells are
         # correlated, which leaves 60% of theirs.
         freedom = min(20 / (relevance * shared / variances).sum() ** 2, 2 * len(sites))

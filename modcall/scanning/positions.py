@@ -166,7 +166,7 @@ class Positions:
             "peaks": int(is_peak.sum()),
             "variants": int((reported.status == Status.VARIANT).sum()),
             "control_peaks": int(
-                ((reported.sides == 1) & (reported.status != Status.VARIANT)).sum()
+                ((reported.status == Status.CONTROL) | (reported.sides == 1)).sum()
             ),
             "peak_bases": np.bincount(pile.bases[reported.entries[is_loose]], minlength=4).tolist(),
             "motif_sums": [
@@ -226,7 +226,7 @@ class Positions:
 
         odds = peaks.sample_log_odds
         sides = np.where(is_variant | (abs(odds) < 2), 2, odds < 0)
-        is_control = (sides == 1) & (not self.side_names)
+        is_control = (odds < 0) & (not self.side_names)
         status = np.where(
             is_variant, Status.VARIANT, np.where(is_control, Status.CONTROL, Status.PEAK)
         )

@@ -179,18 +179,18 @@ def conclude(run: Record, output: Path, allow_empty: bool = False) -> Summary:
 
 
 def read_bins(path: Path, contigs: Collection[str]) -> dict[str, str]:
-    """Each contig's bin, from the first two columns of a table. A header is passed over."""
+    """Each contig's bin, from a table's first two columns in either order. A header is ignored."""
     from modcall.columns import read_lines  # It imports polars, which a plain run does without.
 
     bins, strays = dict[str, str](), list[str]()
     for number, line in enumerate(read_lines(path), 1):
         separator = next((mark for mark in "\t,;" if mark in line), r"\s+")
-        contig, name = (
-            cell.strip(' "\t\r\n\xa0') for cell in [*re.split(separator, line.strip()), ""][:2]
-        )
-        contig = [*contig.split(), ""][0]  # Binners may keep the description from the FASTA file.
-        if contig not in contigs:
-            strays += [contig] * bool(contig and name and not contig.startswith(("#", "@")))
+        cells = (cell.strip(' "\t\r\n\xa0') for cell in re.split(separator, line))
+        contig, name = [*filter(None, cells), "", ""][:2]
+        if _first_word(contig) not in contigs and _first_word(name) in contigs:
+            contig, name = name, contig
+        if (contig := _first_word(contig)) not in contigs:
+            strays += [contig] * bool(number > 1 and name and not contig.startswith(("#", "@")))
         elif not name:
             raise ModcallError(
                 f"{path}, line {number}: {contig} has no bin; give one in the second column"
@@ -201,12 +201,17 @@ def read_bins(path: Path, contigs: Collection[str]) -> dict[str, str]:
             )
     if not bins:
         raise ModcallError(
-            f"no line of {path} starts with a contig of the reference, such as "
+            f"no line of {path} names a contig of the reference, such as "
             f"{next(iter(contigs))}; give a contig and its bin on each line"
         )
-    if strays[1:]:
+    if strays:
         log.warning("warning: the reference lacks some contigs of %s, such as %s", path, strays[-1])
     return bins
+
+
+def _first_word(cell: str) -> str:
+    """Binners may keep a contig's description from the FASTA file."""
+    return [*cell.split(), ""][0]
 
 
 def _options(inputs: Inputs) -> list[str]:
