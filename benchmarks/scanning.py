@@ -3,8 +3,8 @@
     python benchmarks/scanning.py [PART...] [--seed 2000] [--megabases 20] [--keep DIR]
 
 The parts are sites, motifs, nulls, references, community, knockout, scaling and speed. The method
-was developed on seeds up to 1000. Needs the real data in $MODCALL_DATA. uncalled4 is run if it is on
-PATH.
+was developed on seeds up to 1000. Needs the real data in $MODCALL_DATA. uncalled4 is run if it is
+on PATH.
 """
 
 import argparse
