@@ -120,8 +120,8 @@ def knockout_pair(folder, seed, chemistry="rna002", fraction=0.2):
     return {"reads": folder / "sample/pod5", "control_reads": folder / "control/pod5"}
 
 
-def planted_pair(folder, seed, files, fraction=0.2):
-    """Half of some real unmodified RNA002 reads with m6A planted likewise, and the other half."""
+def planted_pair(folder, seed, files, fraction=1.0):
+    """Half of some real unmodified RNA002 reads with m6A planted at sites, and the other half."""
     if not (folder / "sample").exists():
         folder.mkdir(parents=True, exist_ok=True)
         with pysam.AlignmentFile(files["bam"]) as bam:

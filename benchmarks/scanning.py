@@ -151,7 +151,7 @@ def motifs(scratch, _):
 
 
 def nulls(scratch, _):
-    print("Unmodified samples: motifs and peaks against the table, and between random halves")
+    print("Unmodified samples: motifs, peaks and variants against the table, and between halves")
     for name in (*UNMODIFIED, *SET_ASIDE):
         if not has_data(name, name.split("/")[0]):
             continue
@@ -167,7 +167,7 @@ def nulls(scratch, _):
                 path.write_text("\n".join(half))
             halves = {"read_list": lists[0], "control_read_list": lists[1]}
             runs.append(scan(scratch, **files | inputs(name, "control_"), **halves)[0])
-        counts = [(len(run["motifs"]), run["peaks"] + run["variants"]) for run in runs]
+        counts = [(len(run["motifs"]), run["peaks"], run["variants"]) for run in runs]
         tested = [run["positions"]["tested"] for run in runs]
         print(
             f"  {name:28}{counts[0]} in {tested[0]:,} positions; halves {counts[1:]} "
@@ -222,6 +222,7 @@ def community(scratch, options):
 
 def knockout(scratch, options):
     print("m6A of 3 SD on 20% of the reads at 30% of DRACH sites, against a knockout")
+    print("  (in the real reads, which are far less deep, it is planted on all reads of a site)")
     for name in ("rna002", "rna004", "rna002_ecoli_23s/ivt"):
         folder = scratch / f"knockout{options.seed}" / name
         if "/" in name:

@@ -356,6 +356,12 @@ def test_the_report_stands_alone_and_shows_names_as_text(pair, tmp_path):
     assert not page.attributes & {"src", "href"} and f"{name}:" in page.text
 
 
+def test_a_scan_that_cannot_fit_on_the_disk_does_not_start(cli, monkeypatch, pair):
+    monkeypatch.setattr("modcall.scanning.run._BYTES_FOR_A_BASE", 1e12)
+    outcome = cli("scan", "--reads", pair["reads"], "-t", 1)
+    assert outcome.status == 1 and "of disk" in outcome.err
+
+
 def test_bad_input_is_named(cli, pair, tmp_path):
     with pytest.raises(modcall.ModcallError, match="use call"):
         modcall.scan(**pair, sites="sites.bed")

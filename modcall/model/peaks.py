@@ -139,6 +139,8 @@ class PositionModel(NamedTuple):
         # share grows with the depth.
         depth = np.maximum.reduce([side.reads for side in moments.sides])
         share = (depth >= LEAST_READS) * _SPLIT_SHARE * depth**2 / (depth**2 + _SPLIT_DEPTH**2)
+        # At a motif's sites a shift needs little evidence anyway, so the split gets more.
+        share = np.where(priors.sides >= 0, (1.6 * share).clip(max=0.9), share)
         if share.any():
             scores = (scores + np.log10(1 - share, dtype=np.float32)).clip(0)
             peaks = self._with_splits(

@@ -87,7 +87,7 @@ def currents_chart(currents: Currents) -> Html:
 
 def heat_map(contigs: Sequence[str], motifs: Sequence[str], figures: np.ndarray) -> Html:
     """`figures` has the sites, the fraction, low and high, by contig and motif; or NaN."""
-    width, left, top, row_height = 1000, 190, 20 + 6 * max(map(len, motifs)), 15
+    width, left, top, row_height = 1000, 190, 24 + 7 * max(map(len, motifs)), 15
     step = min((width - left - 90) / len(motifs), 40)
     shapes = [
         f'<g transform="translate({left + (n + 0.6) * step:.1f} {top - 5}) rotate(-55)">'

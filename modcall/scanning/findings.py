@@ -92,8 +92,10 @@ def caveats(run: Record) -> Iterator[str]:
     if run["peaks"] and "control" not in run:
         yield "Without a control, a peak may be an error of the table"
     if run["settings"].get("between"):
-        if run["peaks"]:
-            yield f"The modified side is {control} at {run['control_peaks']:,} of the peaks"
+        if count := run["control_peaks"]:
+            yield f"At {_some(count, 'peak')}, the modified side is {control}; see {File.PEAKS}"
+        elif run["peaks"]:
+            yield f"Wherever the modified side is clear, it is {side_name(run, 'sample')}"
     elif run["control_peaks"] or any(
         motif["side"] == "control" and motif["is_found"] for motif in run["motifs"]
     ):

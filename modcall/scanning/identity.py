@@ -172,10 +172,7 @@ def identify(
     # The modified side is the one whose reads fit the unmodified table worse.
     is_in_control = tracks.is_paired and tracks.relevance[:, 2] @ profile.means[:, 2] < 0
     bench = _Bench(tracks, chemistry, sites, -1 if is_in_control else 1)
-    # A few partly modified sites say less about the base than a well-known motif does.
-    is_placed = found.origin == "named" or (
-        found.origin == "peaks" and pattern in common_patterns(chemistry.molecule)
-    )
+    is_placed = found.is_placed or found.origin == "named"
     choices = [0] if is_placed else [at for at in single_bases(pattern) if at in AROUND]
     trials = [
         bench.trial(pattern, at, mod)
@@ -195,6 +192,10 @@ def identify(
     is_known = max(trials[n].fit.explained for n in ranked) >= _LEAST_EXPLAINED
     if not (is_known or found.is_clear):
         return None
+    for common in common_patterns(chemistry.molecule) if not (is_known or is_placed) else ():
+        if to_motif(common).pattern == to_motif(pattern).pattern:  # No table can choose the base.
+            placed = found._replace(pattern=common, is_placed=True)
+            return identify(placed, tracks, evidence, windows, priors, noise)
     if found.origin == "search" and len(pattern) > 1 and bench.is_everywhere(best, pattern):
         whole = found._replace(pattern={0: best.pattern[0]}, is_clear=True)
         return identify(whole, tracks, evidence, windows, priors, noise)
@@ -205,12 +206,13 @@ def identify(
     if not (measured := _measure(template, evidence, windows, count)):
         return None
     shares = {trials[n].modification.name: probabilities[n] / by_base[chosen] for n in ranked}
+    is_found = found.origin != "named" or found.score >= LEAST_SCORE and measured[1].is_found
     record = {
         "motif": chosen,
         "sites": count,
-        **_figures(np.array(measured[1].rate) / [1, 1, _LEAST_VISIBLE]),
+        **_figures(np.array(measured[1].rate) * [is_found, is_found, 1 / _LEAST_VISIBLE]),
         "score": round(found.score, 1),
-        "is_found": found.origin != "named" or found.score >= LEAST_SCORE and measured[1].is_found,
+        "is_found": is_found,
         "origin": found.origin,
         "side": "control" if is_in_control else "sample",
         "other_bases": [name for name, p in by_base.items() if name != chosen and p >= 0.05],

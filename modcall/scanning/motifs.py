@@ -47,6 +47,8 @@ class Found(NamedTuple):
     origin: str = "search"
     sites: int = 0
     """If it is not 0, only so many of its sites are thought to be modified."""
+    is_placed: bool = False
+    """Whether offset 0 is taken as the modified base, whatever the tables say."""
 
 
 def find_motifs(tracks: Tracks, least_score: float, common: Sequence[Pattern]) -> list[Found]:
@@ -334,7 +336,10 @@ def motifs_of_peaks(
             is_left = by_base(pattern).sum(axis=1) <= 1
             if score < LEAST_SCORE + 1 or len(pattern) < 2 or is_left.all():
                 break
-            yield Found(pattern, score, is_paired, "peaks", int((~is_left).sum()))
+            # A few partly modified sites say less about the base than a well-known motif does.
+            yield Found(
+                pattern, score, is_paired, "peaks", int((~is_left).sum()), pattern in common
+            )
             bases, weights = bases[is_left], weights[is_left]
             is_significant = is_significant[is_left]
         bases, weights = bases[is_significant], weights[is_significant]

@@ -133,9 +133,10 @@ class Positions:
         entries = np.flatnonzero(scored.is_wanted)
         entries = entries[pile.keys(entries).argsort(kind="stable")]
         scores = scored.scores[entries]
+        merits = scores + 2 * HIGHEST_SCORE * (status[entries] == Status.PEAK)
         bars = min(-(-1200 * len(entries) // max(tested, 1)), len(entries))
         bounds = pairwise(np.arange(bars + 1) * len(entries) // max(bars, 1))
-        highest = entries[[start + scores[start:end].argmax() for start, end in bounds]]
+        highest = entries[[start + merits[start:end].argmax() for start, end in bounds]]
         kept = entries if is_full else entries[(scores >= LEAST_SCORE) | (status[entries] > 0)]
 
         peaks = columns(reported.entries)

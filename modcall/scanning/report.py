@@ -37,7 +37,9 @@ def write_report(
     def source(side: str, inputs: Record | None) -> str:
         if run["settings"].get("between") or not inputs:
             return side_name(run, side)
-        names = [Path(file).name for file in inputs["reads"]]
+        paths = [*map(Path, inputs["reads"])]
+        parts = 1 + (len({path.name for path in paths}) < len(paths))
+        names = ["/".join(path.parts[-parts:]) for path in paths]
         return ", ".join(names[:3]) + ", ..." * (len(names) > 3)
 
     name = source("sample", run["inputs"])
@@ -54,7 +56,7 @@ def write_report(
         parts += [heading("Scores along the reference"), score_chart(bars)]
         parts.append(
             note(
-                "Each bar is the best of its stretch; stretches without reads are left out. ",
+                "Each bar is the best peak or position of its stretch; stretches without reads are left out. ",
                 key("Red", "sample"),
                 f" has q ≤ {FALSE_DISCOVERY_RATE}. Positions on this page count from 1.",
             )

@@ -12,6 +12,7 @@ from modcall.chemistry.motifs import parse_motif
 from modcall.engines.adaptation import adapt
 from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, UsageError
+from modcall.pipeline.disk import DiskRates, estimate_disk, require_disk
 from modcall.pipeline.experiment import Sources, mixed_samples
 from modcall.pipeline.outcomes import Totals
 from modcall.pipeline.record import describe_inputs
@@ -32,6 +33,9 @@ from modcall.scanning.pool import Pool, draw_pool, write_pool
 from modcall.tables.bundled import canonical_table
 
 log = logging.getLogger(__name__)
+
+_BYTES_FOR_A_BASE = 1.5
+"""Of disk, as `benchmarks/scanning.py scaling` measures it."""
 
 
 def scan(
@@ -88,6 +92,11 @@ def scan(
         known_modifications(several(mods), pooled.chemistry.molecule)  # to refuse a bad one at once
         genome = Genome(pooled.reference.lengths)
         by_contig = read_bins(Path(bins), genome.lengths) if bins else {}
+        # The scan of a region keeps a copy of its evidence.
+        rates = DiskRates(base=_BYTES_FOR_A_BASE * (1 + bool(pooled.regions)))
+        require_disk(
+            stage, sum(estimate_disk(one, WHOLE_READS, rates) for one in (*samples, *controls))
+        )
         adaptation = adapt([*samples, *controls])
         run = {
             "command": "scan",
