@@ -173,3 +173,11 @@ def test_swapped_curlcakes_teach_nothing(curlcakes):
             motifs="A",
             max_reads=40,
         )
+
+
+def test_the_neighbours_of_methylated_cpgs_teach_nothing(tmp_path):
+    motifs = ["CG:0", "CHG:0", "CHH:0"]
+    true = modcall.predict_table(chemistry="r10.4.1", mods=["5mC"])
+    reads = reads_of(true, tmp_path, motifs=["CG:0"], share=1, count=30, genome_size=20_000)
+    finding = modcall.learn(reads=reads, mods="5mC", motifs=motifs).findings["5mC"]
+    assert finding.share == pytest.approx(0.25, abs=0.025)  # a quarter of Cs are in CG

@@ -134,7 +134,11 @@ class Lead:
     ) -> tuple[Learned | None, Finding]:
         """`prior` has the unmodified levels that the control gave, if `is_corrected`."""
         examples, (sites, probability, belief, *_) = self.examples, self.guess
-        rivals = [rival.on_levels_of(prior) for rival in self._rivals]
+        rivals = [
+            rival.on_levels_of(prior)
+            for rival in self._rivals
+            if any(rival.odds(one).any() for one in examples)
+        ]
         guessed = [np.zeros(len(one.read.bases), np.float32) for one in examples]
         for own, number in zip(guessed, self._numbers, strict=True):
             rows = slice(*sites.read.searchsorted([number, number + 1]))

@@ -41,8 +41,8 @@ class Residuals(NamedTuple):
     of_rivals: NDArray[np.float16]
     """For each of those k-mers, the shift of competing modifications that was taken off."""
 
-    def where(self, mask: NDArray[np.bool_]) -> "Residuals":
-        return Residuals._make(column[mask] for column in self)
+    def where(self, rows: NDArray[np.bool_] | Integers) -> "Residuals":
+        return Residuals._make(column[rows] for column in self)
 
 
 class Survey(NamedTuple):
@@ -86,6 +86,16 @@ class Surveyor:
         self._offsets = np.arange(table.k) + table.chemistry.centre + 1 - table.k
 
     def survey(self, number: int, one: Example) -> Survey:
+        """Sites in a motif where the modification was measured, such as CG, shift the other sites
+        beside them. To those they are rivals, and so the two kinds are surveyed apart."""
+        is_held = np.any([rival.holds(one) for rival in self._rivals], axis=0)
+        if is_held.all() or not is_held.any():
+            return self._survey(number, one)
+        held, others = (self._survey(number, one.where(mask)) for mask in (is_held, ~is_held))
+        sites = Survey.join([held, others]).sites
+        return Survey(sites.where(sites.base.argsort()), others.decoys)
+
+    def _survey(self, number: int, one: Example) -> Survey:
         size, keys = len(one.read.bases), one.read.keys
         try:
             found, added = self._align(one)

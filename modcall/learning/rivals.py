@@ -10,6 +10,7 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modcall.chemistry.motifs import Motif
 from modcall.engines.decoys import Decoys
@@ -53,6 +54,11 @@ class Rival(NamedTuple):
         odds[one.candidates.index[(one.labels != UNLABELLED) | self.is_same]] = 0
         return odds
 
+    def holds(self, one: Example) -> NDArray[np.bool_]:
+        """For each candidate, whether it is a site of this very modification in its motifs."""
+        found = [motif.find(one.read.bases)[one.candidates.index] for motif in self.rates]
+        return np.any(found, axis=0) & self.is_same
+
 
 def find_rivals(table: KmerTable, examples: Sequence[Example]) -> list[Rival]:
     """Those that the model finds in the first of these reads, for a table's one modification."""
@@ -72,6 +78,8 @@ def _rate(engine: NativeEngine, rival: Rival, examples: Sequence[Example]) -> fl
     """0 unless it is found. Dozens of reads are enough to tell what is common in a sample."""
     parts, bases = list[ReadSites](), 0
     for one in examples:
+        if not (is_held := rival.holds(one)).all():  # then it may explain the other candidates
+            one = one.where(~is_held)
         read, index = one.read, np.flatnonzero(rival.odds(one))
         if len(index):
             with suppress(ReadSkipped):
