@@ -105,7 +105,7 @@ def test_the_decoys_give_the_size_of_the_position_errors(spread):
     assert fit_null(decoys, decoys, np.ones(1), Design()).spread == pytest.approx(spread, rel=0.3)
 
 
-@pytest.mark.parametrize(("seed", "depth"), enumerate([1, 3, 10, 40, 150]))
+@pytest.mark.parametrize(("seed", "depth"), list(enumerate([1, 3, 10, 40, 150])))
 def test_unmodified_sites_are_not_found_at_any_depth(seed, depth):
     model, sites, _ = fit(np.random.default_rng(seed), np.zeros(600), depth)
     weighed = model.weigh(sites)
@@ -114,7 +114,7 @@ def test_unmodified_sites_are_not_found_at_any_depth(seed, depth):
     assert np.mean(expit(weighed.llr + weighed.log_odds) * weighed.shares[:, 0]) < 0.005
 
 
-@pytest.mark.parametrize(("seed", "prevalence"), enumerate([0.04, 0.3, 0.9]))
+@pytest.mark.parametrize(("seed", "prevalence"), list(enumerate([0.04, 0.3, 0.9])))
 def test_intervals_cover_and_probabilities_are_calibrated(seed, prevalence):
     random = np.random.default_rng(seed)
     truth = random.uniform(0.3, 1, 800) * (random.random(800) < prevalence)

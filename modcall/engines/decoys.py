@@ -22,8 +22,9 @@ from modcall.model.contexts import CONTEXTS, FLANK, OFFSETS, contexts_at
 from modcall.model.sites import Design, ReadSites, Sites, lottery, read_sites
 from modcall.predict.choice import LEARNED_AT
 from modcall.reads.read import Candidates, Read
+from modcall.tables.bundled import canonical_table
 from modcall.tables.combining import join, only, recoded
-from modcall.tables.table import KmerTable, all_kmers, kmer_index, parent_codes
+from modcall.tables.table import KmerTable, all_kmers, kmer_index, parent_codes, rolling_kmers
 
 Drawn = Sequence[tuple[Read, Candidates]]
 
@@ -65,15 +66,6 @@ def score_decoys(
         return Decoys.none(len(mods))
     shift, uncertainty = _expected_squares(only(table, mods[:1]))
     separations = (25 * np.sqrt(shift + uncertainty)).clip(0, 255).astype(np.uint8)
-    design = Design(
-        uncertainty=float(
-            uncertainty[contexts].sum() / ((shift + uncertainty)[contexts].sum() + 1e-9)
-        ),
-        learned_kmers=table.k * (LEARNED_AT in table.provenance),
-        listed=len(contexts) / sum(int((r.bases == base).sum()) for r, _ in sample)
-        if is_listed
-        else 1.0,
-    )
     placer = _Placer(base, table.k, contexts, sample)
     scored: tuple[list[ReadSites], list[ReadSites]] = [], []
     for engine, exchanges, columns in _engines(
@@ -93,7 +85,33 @@ def score_decoys(
                     )
     sites = Sites.of(*(read_sites(rows, len(mods)) for rows in scored))
     sites.about["separation"] = separations[sites.about["context"]]
+    at_decoys = sites.about["context"] if len(sites) else contexts
+    bases = sum(int((read.bases == base).sum()) for read, _ in sample)
+    design = Design(
+        uncertainty=uncertainty[contexts].mean() / ((shift + uncertainty)[contexts].mean() + 1e-9),
+        learned_kmers=table.k * (LEARNED_AT in table.provenance),
+        listed=len(contexts) / bases if is_listed else 1.0,
+        corrected=_corrected_fraction(table, base, sample) if is_listed else 0.0,
+        relative_shift=np.sqrt((shift[contexts].mean() + 1e-3) / (shift[at_decoys].mean() + 1e-3)),
+    )
     return Decoys(sites, separations, design)
+
+
+def _corrected_fraction(table: KmerTable, base: int, sample: Drawn) -> float:
+    """How many more of the sites' k-mers than of all k-mers differ from the bundled table.
+
+    A control that covers few k-mers, as on tRNAs or oligos, leaves each position's own error in the
+    table. One that covers most k-mers leaves only their averages over many positions.
+    """
+    is_corrected = (
+        abs(table.canonical.level - canonical_table(table.chemistry).canonical.level) > 0.01
+    )
+    at_sites = []
+    for read, candidates in sample:
+        index = candidates.index[candidates.wanted & (read.bases[candidates.index] == base)]
+        starts = (index[:, None] - np.arange(table.k)).ravel()
+        at_sites.append(is_corrected[rolling_kmers(read.bases, table.k).take(starts, mode="clip")])
+    return max(float(np.concatenate(at_sites).mean() - is_corrected.mean()), 0.0)
 
 
 class _Placed(NamedTuple):

@@ -59,7 +59,8 @@ class ShiftPrior(NamedTuple):
 
     @classmethod
     def of(cls, null: Null, sites: Sites, weights: Floats, position: Position) -> "ShiftPrior":
-        spread = null.spread
+        corrected = null.design.corrected
+        spread = np.sqrt((1 - corrected) * null.spread**2 + corrected * null.run_spread**2)
         if (errors := position.control_errors) is not None:
             variances = errors @ ERRORS**2 - (errors @ ERRORS) ** 2
             variances = np.where(position.is_covered, variances + null.run_spread**2, spread**2)
@@ -142,7 +143,7 @@ def list_flaws(
     return flaws, (plain * mixed).reshape(-1, len(full))
 
 
-def _likeliest_artefacts(ratios: Singles, weights: Floats, leeway: Floats) -> Singles:
+def _likeliest_artefacts(ratios: np.ndarray, weights: Floats, leeway: Floats) -> Singles:
     """For each hypothesis, the posterior mode of the artefacts, by expectation-maximisation.
 
     `ratios` is by hypothesis, site and artefact, against the usual artefacts. The fraction of sites

@@ -57,7 +57,10 @@ EM_STEPS = 60
 
 
 def error_weights(
-    centre: np.ndarray | float, spread: np.ndarray | float, freedom: float, grid: Floats = ERRORS
+    centre: np.ndarray | float,
+    spread: np.ndarray | float,
+    freedom: float,
+    grid: np.ndarray = ERRORS,
 ) -> Floats:
     """Student's t with this SD, as a weight for each point of a grid along a new last axis."""
     scale = np.asarray(spread)[..., None] * np.sqrt(1 - 2 / freedom)
@@ -172,7 +175,8 @@ class Null:
         claims = np.geomspace(EFFECTS[0], EFFECTS[-1], 40)
         by_effect = self.bins.modified @ self.errors
         by_claim = by_effect @ self._effects_around(claims).T
-        return claims[np.einsum("sb,sbc->sc", self.mirrored, np.log(by_claim)).argmax(axis=1)]
+        best = np.einsum("sb,sbc->sc", self.mirrored, np.log(by_claim)).argmax(axis=1)
+        return claims[best] * self.design.relative_shift
 
     @property
     def effect_spread(self) -> float:
@@ -293,7 +297,7 @@ class Null:
 
     def position(self, binned: Binned) -> Position:
         """The one place where a control, or any other sample, informs the model."""
-        is_covered = binned.control.any(axis=1)
+        is_covered = binned.control.sum(axis=1) > 0
         if not is_covered.any():
             return Position(is_covered, None, None)
         effects = self.artefact_effects[binned.strata]
@@ -329,7 +333,7 @@ class Null:
         return found
 
     def unmodified_fit(
-        self, position: Position, by_error: Singles, shift: Floats, extra: Floats
+        self, position: Position, by_error: np.ndarray, shift: Floats, extra: Floats
     ) -> Singles:
         """The likelihoods `by_error`, summed under `sample_errors`, by site and hypothesis.
 
@@ -366,8 +370,8 @@ def fit_null(decoys: Sites, sites: Sites, shares: Floats, design: Design) -> Nul
     The real `sites` serve only to choose the strata, and to stand in if there are too few decoys.
     """
     null = _fit_bins(decoys, sites, shares, design)
-    deep = np.flatnonzero(decoys.sample.depth + decoys.control.depth > 1)
-    deep = decoys.take(deep[lottery(decoys.about["key"][deep]).argsort()[:_SITES_FITTED]])
+    rows = np.flatnonzero(decoys.sample.depth + decoys.control.depth > 1)
+    deep = decoys.take(rows[lottery(decoys.about["key"][rows]).argsort()[:_SITES_FITTED]])
     alone = deep.where(deep.sample.depth > 1).without_control()
     if len(alone):
         # The deep decoys may differ from the others, so they are described by bins of their own.
@@ -402,7 +406,15 @@ def _fit_bins(decoys: Sites, sites: Sites, shares: Floats, design: Design) -> Nu
         below.append(own.searchsorted(edges[-1], "right").clip(0.5) / (len(own) + 1))
         negative.append((own.searchsorted(0) + 0.5) / (len(own) + 1))
         mirrored.append(np.bincount(edges[-1].searchsorted(-own), minlength=BINS) / len(own))
-    return Null(shares, borders, *map(np.array, (edges, below, negative, mirrored)), design)
+    return Null(
+        shares,
+        borders,
+        np.array(edges),
+        np.array(below),
+        np.array(negative),
+        np.array(mirrored),
+        design,
+    )
 
 
 def _ideal_decoys(llr: Singles, count: int) -> Floats:

@@ -138,3 +138,8 @@ class Design(NamedTuple):
     listed: float = 1.0
     """The fraction of all bases of their kind that a list of sites names, or 1 for motifs. Listed
     sites may have been chosen because their signal deviates."""
+    corrected: float = 0.0
+    """The fraction of the sites at which the table holds the levels that a control had there."""
+    relative_shift: float = 1.0
+    """The table's shifts at the sites over those at the decoys. It is 1 unless the reads are too
+    few to hold decoys in the sites' own contexts."""

@@ -81,7 +81,8 @@ def read_sheet(path: Path, **options: Any) -> list[Sample]:
     samples = []
     for name, condition, files in found.values():
         try:
-            inputs = Inputs(**options | files).completed()
+            given: dict[str, Any] = options | files
+            inputs = Inputs(**given).completed()
         except UsageError as error:
             raise UsageError(f"for the sample {name} of {path}, {error}") from None
         options["reference"] = inputs.reference
