@@ -89,7 +89,7 @@ def prior_odds(rows: Scored, groups: Integers, decoys: Scored | None = None) -> 
         posterior[group == number] = by_fraction * prior
         gain += float(own @ np.log(by_fraction @ prior / by_fraction[:, 0]))
     cells, log_odds = np.nonzero(binned.counts), np.empty_like(found.llr)
-    present = Posterior(posterior, posterior, *np.ones((2, len(posterior))))
+    present = Posterior(posterior, posterior, *np.ones((3, len(posterior))))
     log_odds[cells] = prior_log_odds(present, cells[0], found.llr[cells])
     of_row = binned.of_site.repeat(sites.sample.depth)
     llr = found.llr[of_row, binned.bins]

@@ -119,7 +119,9 @@ def divide(
             for one in posterior[:2]
         )
         posteriors.append(
-            Posterior(present, robust, posterior.presence * presence, posterior.on_any_read)
+            posterior._replace(
+                if_present=present, robust=robust, presence=posterior.presence * presence
+            )
         )
         are_held.append(1 - share[:, 0])
     by_read = ratios * shares[site]

@@ -84,6 +84,8 @@ class Posterior(NamedTuple):
     """For each site, the probability that its group holds the modification."""
     on_any_read: Floats
     """Given that, the probability under each prior that any of the site's own reads is modified."""
+    reads: Floats
+    """The number of reads that each site counts for."""
 
     def take(self, sites: Integers) -> "Posterior":
         return Posterior(*(array[sites] for array in self))
@@ -102,7 +104,8 @@ def site_posterior(
         all_unmodified = np.sum(own * (1 - FRACTIONS) ** reads[:, None], axis=1)
         on_none = by_fraction[:, 0] * all_unmodified / total
         on_any_read.append((1 - on_none).clip(0, 1 - posteriors[-1][:, 0]))
-    return Posterior(posteriors[0], posteriors[1], presence, np.column_stack(on_any_read))
+    on_any = np.column_stack(on_any_read)
+    return Posterior(posteriors[0], posteriors[1], presence, on_any, reads.astype(float))
 
 
 def prior_log_odds(posterior: Posterior, sites: Integers, llr: Singles) -> Singles:
@@ -133,7 +136,7 @@ def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
     A `modified` site's fraction and interval are those given that it is modified. An `unmodified`
     site's interval is that given that most of its reads are not.
     """
-    present, robust, presence, on_any_read = posterior
+    present, robust, presence, on_any_read, reads = posterior
     found = np.empty(len(present), ESTIMATE)
     found["mean"] = mean = present @ FRACTIONS
     found["variance"] = (present @ FRACTIONS**2 - mean**2).clip(0)
@@ -149,8 +152,10 @@ def estimate_sites(posterior: Posterior) -> NDArray[np.void]:
     is_ruled_out = np.outer(is_modified, FRACTIONS == 0) | np.outer(is_unmodified, FRACTIONS > 0.5)
     lows, highs = zip(*(_interval(one * ~is_ruled_out) for one in (present, robust)), strict=True)
     found["fraction"] = fraction
-    found["low"] = np.min([*lows, fraction], axis=0) * is_modified
-    found["high"] = np.max([*highs, fraction], axis=0)
+    # The prior's spikes at 0 and 1 must not claim more than reads of known state could show.
+    margin = np.minimum(1 - 0.025 ** (1 / reads), TELLING)
+    found["low"] = np.min([*lows, fraction, 1 - margin], axis=0) * is_modified
+    found["high"] = np.max([*highs, fraction, margin], axis=0)
     return found
 
 
