@@ -63,7 +63,7 @@ _STEPS = 8
 _LOG_RATIO = 1.92  # half the 95% point of a chi-square
 
 
-class Levels(NamedTuple):
+class ReadLevels(NamedTuple):
     """The level residuals of the reads at some sites, site after site."""
 
     values: Singles
@@ -73,11 +73,11 @@ class Levels(NamedTuple):
     replicate: Integers
     """For each row, the number of its sample within its condition."""
 
-    def without(self, replicate: int) -> "Levels":
+    def without(self, replicate: int) -> "ReadLevels":
         return self._replace(is_seen=self.is_seen & (self.replicate != replicate)[:, None])
 
 
-Gather = Callable[[Integers, Integers], tuple[Levels, Levels]]
+Gather = Callable[[Integers, Integers], tuple[ReadLevels, ReadLevels]]
 """From sorted entries and the offsets of k-mers, to the sample's and the control's reads there."""
 
 
@@ -111,7 +111,7 @@ class SplitTest(NamedTuple):
                 found[side, entries] = factors + raised[entries].clip(max=_WIDEST) - _WIDEST / 2
         return found
 
-    def fractions(self, sample: Levels, control: Levels) -> Singles:
+    def fractions(self, sample: ReadLevels, control: ReadLevels) -> Singles:
         """For each site, the shifted fraction of the sample's reads, and a 95% interval."""
         fits = np.empty((len(sample.depth), len(FRACTIONS) - 1), np.float32)
         _profile_sites(*sample[:3], *control[:3], *self._priors(), FRACTIONS[1:].copy(), fits)
@@ -151,7 +151,7 @@ class SplitTest(NamedTuple):
             found[best] = np.minimum(found[best], (rest + paid) * count / (count - 1) - paid / 2)
         return found
 
-    def _bayes_factors(self, sample: Levels, control: Levels) -> Singles:
+    def _bayes_factors(self, sample: ReadLevels, control: ReadLevels) -> Singles:
         found = np.empty(len(sample.depth), np.float32)
         _test_sites(*sample[:3], *control[:3], *self._priors(), found)
         return found

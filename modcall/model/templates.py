@@ -15,7 +15,7 @@ from modcall.model.groups import FINE_PREVALENCES, Group, refine, trust
 from modcall.model.likelihood import FRACTIONS
 from modcall.model.null import Floats
 from modcall.model.sites import Reads
-from modcall.model.splits import Levels
+from modcall.model.splits import ReadLevels
 
 _UNEXPLAINED = np.geomspace(0.02, 4, 14)[:, None, None] ** 2
 """Values for the variance of the shifts that a table does not predict."""
@@ -26,7 +26,7 @@ _FREEDOM = 7
 _LOG_RATIO = 1.92  # half the 95% point of a chi-square
 
 
-class Fit(NamedTuple):
+class TableFit(NamedTuple):
     gain: float
     """The log-likelihood against no shift at all."""
     scale: float
@@ -35,7 +35,7 @@ class Fit(NamedTuple):
     """The fraction of the squared shifts, beyond their noise, that the table predicts."""
 
 
-def fit_shifts(observed: Singles, weights: Singles, predicted: Singles, reach: Singles) -> Fit:
+def fit_shifts(observed: Singles, weights: Singles, predicted: Singles, reach: Singles) -> TableFit:
     """Regress the mean shifts around each site on a table's, in SDs of one read.
 
     `weights` are the inverse variances of the observed shifts. Every table is allowed the same
@@ -56,7 +56,7 @@ def fit_shifts(observed: Singles, weights: Singles, predicted: Singles, reach: S
         for factor in (0, scale)
     )
     gain = float((weights * observed**2).sum() - costs[best].sum()) / 2
-    return Fit(
+    return TableFit(
         gain,
         scale,
         float(np.clip((before - after) / max(before, 3 * np.sqrt(2 * noise.sum()) + 1), 0, 1)),
@@ -70,7 +70,7 @@ def posterior(gains: Floats, priors: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def score_reads(levels: Levels, shifts: Singles, variances: Singles, noise: float) -> Reads:
+def score_reads(levels: ReadLevels, shifts: Singles, variances: Singles, noise: float) -> Reads:
     """Each read's log-likelihood ratio for having its site's `shifts`, give or take `variances`."""
     spread = (_FREEDOM - 2) * noise
     wide = spread + (_FREEDOM - 2) * variances

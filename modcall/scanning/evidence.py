@@ -162,7 +162,7 @@ _Encoded = tuple[list[tuple[int, int, int, int, bool]], Bytes]
 """One read's rows of `RUN`, without their offsets, and its bases."""
 
 
-class EvidenceJob:
+class ResidualJob:
     def __init__(self, engine: NativeEngine, genome: Genome, regions: Sequence[Region]) -> None:
         self._engine, self._genome = engine, genome
         self._kept = genome.spans(regions).widened(MARGIN) if regions else None

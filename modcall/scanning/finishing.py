@@ -28,7 +28,7 @@ from modcall.scanning.findings import Record, motifs_table
 from modcall.scanning.folder import File
 from modcall.scanning.identity import Identified, known_modifications
 from modcall.scanning.motifs import Found, common_patterns, motifs_of_peaks
-from modcall.scanning.pileup import Evidence, Window
+from modcall.scanning.pileup import ScanEvidence, ScanWindow
 from modcall.scanning.pool import Pool
 from modcall.scanning.positions import BEST_PEAKS, COLUMNS, PEAK_COLUMNS, Positions, records
 from modcall.scanning.report import write_report
@@ -42,7 +42,7 @@ Measured = tuple[Identified, NDArray[np.floating]]
 """A motif, and a row for each contig: its number, the sites used, the fraction, low and high."""
 
 
-def finish(run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: int) -> Record:
+def finish(run: Record, evidence: ScanEvidence, pool: Pool, stage: Stage, threads: int) -> Record:
     """Write every result but the evidence, and return `run` with what was found."""
     settings, genome, windows = run["settings"], evidence.genome, evidence.windows()
     priors = known_modifications(settings["mods"], evidence.chemistry.molecule)
@@ -122,9 +122,9 @@ def _modified(motifs: Sequence[Measured]) -> dict[Motif, int]:
 
 
 def _measure_contigs(
-    evidence: Evidence,
+    evidence: ScanEvidence,
     motifs: Sequence[Identified],
-    windows: Sequence[Window],
+    windows: Sequence[ScanWindow],
     folder: Path,
     threads: int,
 ) -> list[Measured]:
@@ -135,7 +135,7 @@ def _measure_contigs(
             (one, np.array([[covered[0], one.record["sites"], *one.group.rate]])) for one in motifs
         ]
 
-    def curves(window: Window) -> tuple[dict[str, Any], dict[str, bytes]]:
+    def curves(window: ScanWindow) -> tuple[dict[str, Any], dict[str, bytes]]:
         pile = evidence.pile_up(window)
         return {}, {
             str(n): one.contig_curves(evidence, pile).tobytes() for n, one in enumerate(motifs)
@@ -195,7 +195,7 @@ def _without_variations(motifs: Sequence[Measured], search: MotifSearch) -> list
 
 
 def _shared_by_peaks(
-    counted: Sequence[Shard], q_values: QValues, evidence: Evidence
+    counted: Sequence[Shard], q_values: QValues, evidence: ScanEvidence
 ) -> Iterator[Found]:
     """The motifs of the best peaks that no motif has explained yet."""
     scores, fits = np.zeros(0, np.float32), np.zeros((0, len(NEAR)), np.float32)

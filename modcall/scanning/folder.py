@@ -15,7 +15,7 @@ from modcall.files import cause_of
 from modcall.formats import RUN
 from modcall.pipeline.shards import Shard
 from modcall.scanning.evidence import Genome
-from modcall.scanning.pileup import Evidence
+from modcall.scanning.pileup import ScanEvidence
 
 FORMAT_VERSION = 2
 
@@ -33,7 +33,7 @@ class File(StrEnum):
     RECORD = RUN
 
 
-def write_evidence(path: Path, evidence: Evidence, pool: Shard) -> None:
+def write_evidence(path: Path, evidence: ScanEvidence, pool: Shard) -> None:
     """A tar file of the contigs' lengths, the shards of every replicate, and the pool."""
     sides = {"sample": evidence.samples, "control": evidence.controls, "pool": [[pool]]}
     with tarfile.open(path, "w") as archive:

@@ -24,11 +24,11 @@ from modcall.model.groups import Group, fit_group
 from modcall.model.null import Floats, Null, fit_null
 from modcall.model.shifts import LEVEL
 from modcall.model.sites import ABOUT, Design, ReadSites, Sites, lottery, read_sites
-from modcall.model.templates import Fit, fit_shifts, posterior, score_reads
+from modcall.model.templates import TableFit, fit_shifts, posterior, score_reads
 from modcall.predict.choice import starting_table
 from modcall.reads.read import Candidates, Read
 from modcall.scanning.motifs import LEAST_SCORE, Found, common_patterns, overlap, single_bases
-from modcall.scanning.pileup import Evidence, Pileup, Window
+from modcall.scanning.pileup import ScanEvidence, ScanPileup, ScanWindow
 from modcall.scanning.tracks import AROUND, WEIGHT, Pattern, Tracks, moved, to_motif, to_pattern
 from modcall.tables.table import KmerTable
 
@@ -71,7 +71,9 @@ class Template(NamedTuple):
     noise: float
     is_in_control: bool
 
-    def score(self, evidence: Evidence, pile: Pileup, sites: Integers, entries: Integers) -> Sites:
+    def score(
+        self, evidence: ScanEvidence, pile: ScanPileup, sites: Integers, entries: Integers
+    ) -> Sites:
         """The reads at `entries`, scored for the shifts of `sites`. For decoys, the two differ."""
         shifts = np.tile(self.common, (len(sites), 1))
         if self.table:
@@ -87,7 +89,7 @@ class Template(NamedTuple):
         about["separation"] = (25 * np.linalg.norm(shifts[:, columns], axis=1)).clip(0, 255)
         return Sites(about, *sides).take(np.flatnonzero(sides[0].depth), 50)
 
-    def sites(self, pile: Pileup) -> Integers:
+    def sites(self, pile: ScanPileup) -> Integers:
         return np.flatnonzero(self.motif.find(pile.bases) & pile.is_inside & pile.moments.is_seen)
 
 
@@ -121,7 +123,8 @@ class Identified:
         if not table or count < SITES_MEASURED / 8:
             return self
         group = _fit_to_signal(table, BASES.index(motif.base), drawn)
-        if not (group and group.is_found):
+        # The motif is found already, so the fit need only say more than the residuals do.
+        if not (group and (group.is_found or group.rate[1] > self.group.rate[1])):
             return self
         return self.with_rate(np.array(group.rate))
 
@@ -135,7 +138,7 @@ class Identified:
         own, theirs = (to_pattern(one.template.motif) for one in (self, other))
         return max(overlap(own, moved(theirs, offset)) for offset in range(-3, 4)) >= 0.5
 
-    def contig_curves(self, evidence: Evidence, pile: Pileup) -> NDArray[np.void]:
+    def contig_curves(self, evidence: ScanEvidence, pile: ScanPileup) -> NDArray[np.void]:
         """What a window says of the motif's fraction on each of its contigs."""
         sites = self.template.sites(pile)
         density = np.prod([b.bit_count() / 4 for b in to_pattern(self.template.motif).values()])
@@ -151,14 +154,14 @@ class Identified:
 class _Trial(NamedTuple):
     pattern: Pattern
     modification: Modification
-    fit: Fit
+    fit: TableFit
 
 
 def identify(
     found: Found,
     tracks: Tracks,
-    evidence: Evidence,
-    windows: Sequence[Window],
+    evidence: ScanEvidence,
+    windows: Sequence[ScanWindow],
     priors: dict[Modification, float],
     noise: float,
 ) -> Identified | None:
@@ -328,7 +331,7 @@ def _predicted(
 
 
 def _measure(
-    template: Template, evidence: Evidence, windows: Sequence[Window], count: int
+    template: Template, evidence: ScanEvidence, windows: Sequence[ScanWindow], count: int
 ) -> tuple[Null, Group] | None:
     """Fit the model to a sample of the motif's `count` sites. Each lends its shifts to decoys."""
     real, decoys = list[Sites](), list[Sites]()

@@ -22,7 +22,7 @@ from modcall.reads.read import Read
 from modcall.reads.regions import parse_region
 from modcall.scanning.evidence import Genome, Runs, Spans
 from modcall.scanning.folder import FORMAT_VERSION, File, label, read_genome, read_shards
-from modcall.scanning.pileup import Evidence
+from modcall.scanning.pileup import ScanEvidence
 from modcall.scanning.pool import join_pools, read_pool
 from modcall.scanning.run import conclude, with_reads, write_results
 from modcall.workers import available_cores
@@ -61,7 +61,7 @@ def merge_scans(
                     _join(spans, _spans(run, genome), genome, label(side, replicate), stage)
                 )
             run = with_reads(run, side, facts, shards[side], stage, allow_empty=False)
-        evidence = Evidence(get_chemistry(run["table"]["chemistry"]), genome, *shards.values())
+        evidence = ScanEvidence(get_chemistry(run["table"]["chemistry"]), genome, *shards.values())
         pool = list[Read]()
         for folder in folders:
             for shard in read_shards(folder / File.EVIDENCE, "pool", stage.path / "part"):

@@ -68,12 +68,12 @@ def find_motifs(tracks: Tracks, least_score: float, common: Sequence[Pattern]) -
     return sorted(found, key=lambda one: -one.score)
 
 
-def refined(tracks: Tracks, found: Found) -> Found | None:
+def refined(tracks: Tracks, found: Found, common: Sequence[Pattern]) -> Found | None:
     """The same motif as other tracks would spell and score it, if it is as shifted in them."""
     if significance(tracks, found.pattern) < found.score:
         return None
     pattern = _refine(tracks, found.pattern)
-    return _judged(tracks, pattern, _search_cost(pattern), found.origin)
+    return _as_common(tracks, _judged(tracks, pattern, _search_cost(pattern), found.origin), common)
 
 
 def common_patterns(molecule: Molecule) -> list[Pattern]:
@@ -159,14 +159,21 @@ def _best_motif(tracks: Tracks, least_score: float) -> Found | None:
 
 
 def _as_common(tracks: Tracks, found: Found, common: Sequence[Pattern]) -> Found:
-    """A well-known motif in place of a slightly wider one, if it scores higher without a search.
+    """A well-known motif in place of one that has up to twice, or at least half of, its sites.
 
-    If the other sites are modified too, they are found next, and joined to it again.
+    It replaces a wider one if it scores higher without a search; any other modified sites are found
+    next, and joined to it again. It replaces a narrower one if its other sites are shifted too.
     """
+    cost = log10(len(common))
     for pattern in common:
-        places = [moved(pattern, at) for at in pattern]
-        if any(overlap(p, found.pattern) == 1 and overlap(found.pattern, p) >= 0.5 for p in places):
-            found = max(found, _judged(tracks, pattern, log10(len(common))), key=itemgetter(1))
+        places = (moved(pattern, at) for at in pattern)
+        overlaps = [(overlap(one, found.pattern), overlap(found.pattern, one)) for one in places]
+        if any(inside == 1 and held >= 0.5 for inside, held in overlaps):
+            found = max(found, _judged(tracks, pattern, cost), key=itemgetter(1))
+        elif any(inside >= 0.5 and held == 1 for inside, held in overlaps):
+            others = tracks.without(tracks.sites(found.pattern))
+            if significance(others, pattern) - cost >= LEAST_SCORE:
+                found = found._replace(pattern=pattern)
     return found
 
 

@@ -12,7 +12,7 @@ from modcall.chemistry.bases import UNKNOWN, Codes
 from modcall.chemistry.pores import Chemistry
 from modcall.kernels import Indices, Integers, Singles, lean_kernel
 from modcall.model.shifts import LEVEL, MISFIT, Averages, Footprint, Moments
-from modcall.model.splits import Levels
+from modcall.model.splits import ReadLevels
 from modcall.pipeline.shards import Shard
 from modcall.scanning.evidence import (
     CALL,
@@ -40,13 +40,13 @@ _TILE = 1024
 _WINDOW_POSITIONS, _WINDOW_BASES = 100_000, 4_000_000
 
 
-class Window(NamedTuple):
+class ScanWindow(NamedTuple):
     spans: Spans
     positions: int
     """At most this many of its positions and strands have reads of the sample."""
 
     @classmethod
-    def at(cls, point: int) -> "Window":
+    def at(cls, point: int) -> "ScanWindow":
         return cls(Spans(np.array([point]), np.array([point + 1])), 1)
 
 
@@ -83,7 +83,7 @@ class Stack(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pileup:
+class ScanPileup:
     """An entry for each position and strand near a read. Both strands run 5' to 3'."""
 
     chemistry: Chemistry
@@ -136,10 +136,10 @@ class Pileup:
         spreads = canonical_table(self.chemistry).canonical.spread
         return total / seen.clip(1) / SD_UNIT * self._by_entry(spreads)[entries] / spreads.mean()
 
-    def gather(self, entries: Integers, offsets: Integers) -> tuple[Levels, Levels]:
+    def gather(self, entries: Integers, offsets: Integers) -> tuple[ReadLevels, ReadLevels]:
         """The level residuals of the sample's and the control's reads around sorted entries."""
 
-        def levels(stacks: Sequence[Stack]) -> Levels:
+        def levels(stacks: Sequence[Stack]) -> ReadLevels:
             parts = [stack.around(entries, offsets)[..., LEVEL] for stack in stacks]
             stored = np.concatenate([np.zeros((0, len(offsets)), np.int8), *parts])
             depths = np.array([stack.reads[entries] for stack in stacks], np.int64).reshape(
@@ -149,30 +149,30 @@ class Pileup:
             order = site.argsort(kind="stable")
             is_seen = stored[order] != UNSEEN
             values = stored[order] * is_seen / np.float32(Z_UNIT)
-            return Levels(values, is_seen, depths.sum(axis=0), replicate[order])
+            return ReadLevels(values, is_seen, depths.sum(axis=0), replicate[order])
 
         return levels(self.samples), levels(self.controls)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ScanEvidence:
     """The shards of each replicate of the sample, and of the control if there is one."""
 
     chemistry: Chemistry
     genome: Genome
     samples: Sequence[Sequence[Shard]]
     controls: Sequence[Sequence[Shard]]
-    _last: dict[bytes, Pileup] = field(default_factory=dict, init=False)
+    _last: dict[bytes, ScanPileup] = field(default_factory=dict, init=False)
     """The latest pileup, which is the only one of a small run."""
 
     @property
     def footprint(self) -> Footprint:
         return _footprint(self.chemistry)
 
-    def alone(self, shards: Sequence[Sequence[Shard]]) -> "Evidence":
+    def alone(self, shards: Sequence[Sequence[Shard]]) -> "ScanEvidence":
         return replace(self, samples=shards, controls=())
 
-    def windows(self, spans: Spans | None = None) -> list[Window]:
+    def windows(self, spans: Spans | None = None) -> list[ScanWindow]:
         """Over the sample. They depend only on the coverage, and not on how reads were divided."""
         tiles, own, held = self._coverage
         starts, ends = _TILE * tiles, _TILE * (tiles + 1)
@@ -186,7 +186,7 @@ class Evidence:
         cost = np.maximum(positions / _WINDOW_POSITIONS, held / _WINDOW_BASES)
         bounds = np.flatnonzero(np.diff((cost.cumsum() - cost).astype(int), prepend=-1, append=-1))
         return [
-            Window(Spans(starts[a:b], ends[a:b]).widened(0), int(positions[a:b].sum()))
+            ScanWindow(Spans(starts[a:b], ends[a:b]).widened(0), int(positions[a:b].sum()))
             for a, b in zip(bounds[:-1], bounds[1:], strict=True)
         ]
 
@@ -219,13 +219,13 @@ class Evidence:
             held += bases.clip(max=2 * _TILE * MOST_READS)
         return np.flatnonzero(own), own[own > 0], held[own > 0]
 
-    def pile_up(self, window: Window) -> Pileup:
+    def pile_up(self, window: ScanWindow) -> ScanPileup:
         if (key := np.array(window.spans).tobytes()) not in self._last:
             self._last.clear()
             self._last[key] = self._pile_up(window)
         return self._last[key]
 
-    def _pile_up(self, window: Window) -> Pileup:
+    def _pile_up(self, window: ScanWindow) -> ScanPileup:
         loaded = [_load(window, shards) for shards in (*self.samples, *self.controls)]
         steps, first = _lay_out(loaded)
         bases, stacks = np.full(len(steps), UNKNOWN, np.uint8), []
@@ -239,10 +239,10 @@ class Evidence:
             stacks.append(Stack(starts[is_new], bounds, runs.bases, *sums))
             _add_up(*stacks[-1], bases)
         is_inside, count = window.spans.holds(np.where(steps < 0, ~steps, steps)), len(self.samples)
-        return Pileup(self.chemistry, steps, is_inside, bases, stacks[:count], stacks[count:])
+        return ScanPileup(self.chemistry, steps, is_inside, bases, stacks[:count], stacks[count:])
 
 
-def spread_over(windows: Sequence[Window], positions: int) -> list[Window]:
+def spread_over(windows: Sequence[ScanWindow], positions: int) -> list[ScanWindow]:
     """Evenly spread windows that together hold about so many positions."""
     order = np.argsort(np.arange(len(windows)) * (5**0.5 - 1) / 2 % 1)
     totals = np.cumsum([windows[n].positions for n in order])
@@ -257,7 +257,7 @@ def _footprint(chemistry: Chemistry) -> Footprint:
     return Footprint(np.arange(k) + chemistry.centre - k + 1, (sds / sds.max()).astype(np.float32))
 
 
-def _load(window: Window, shards: Sequence[Shard]) -> Runs:
+def _load(window: ScanWindow, shards: Sequence[Shard]) -> Runs:
     """The runs in a window, by rank. As memory fills, those beyond `MOST_READS` are dropped."""
     spans = window.spans.widened(MARGIN)
     parts, held, room = list[Runs](), 0, 2 * _WINDOW_BASES

@@ -22,7 +22,7 @@ from modcall.model.variants import is_variant
 from modcall.pipeline.runner import Packed
 from modcall.pipeline.shards import Shard
 from modcall.scanning.evidence import Spans
-from modcall.scanning.pileup import Evidence, Pileup, Stack, Window
+from modcall.scanning.pileup import ScanEvidence, ScanPileup, ScanWindow, Stack
 from modcall.scanning.tracks import AROUND
 
 COLUMNS = (
@@ -43,8 +43,8 @@ class Status(IntEnum):
         return self.name.lower() if self else "."
 
 
-class _Scored(NamedTuple):
-    pile: Pileup
+class _Tested(NamedTuple):
+    pile: ScanPileup
     found: Differences
     splits: Singles
     peaks: Peaks
@@ -71,7 +71,7 @@ class _Reported(NamedTuple):
 
 @dataclass(frozen=True)
 class Positions:
-    evidence: Evidence
+    evidence: ScanEvidence
     model: PositionModel
     motifs: Mapping[Motif, int]
     """Each has its side: 0 for the sample, and 1 for the control."""
@@ -79,7 +79,7 @@ class Positions:
     side_names: Sequence[str]
     """With `--between`, those of B and A, of which either may be modified. Otherwise empty."""
 
-    def count(self, task: tuple[Window, Shard | None]) -> Packed:
+    def count(self, task: tuple[ScanWindow, Shard | None]) -> Packed:
         """The first pass: histograms of the scores, the splits, and the peaks outside motifs."""
         scored = self._score(*task)
         pile, is_split = scored.pile, scored.splits > UNTESTED
@@ -113,7 +113,7 @@ class Positions:
 
     def write(
         self,
-        task: tuple[Window, Shard],
+        task: tuple[ScanWindow, Shard],
         q_values: QValues,
         tested: int,
         is_full: bool,
@@ -190,7 +190,7 @@ class Positions:
             "bed": b"".join(lines[n] for n in order if reported.status[n] != Status.CONTROL),
         }
 
-    def _score(self, window: Window, counted: Shard | None) -> _Scored:
+    def _score(self, window: ScanWindow, counted: Shard | None) -> _Tested:
         """The costly test for splits is made once, and kept in the shard of the first pass."""
         pile = self.evidence.pile_up(window)
         found = self.model.calibration.differences(pile.moments)
@@ -211,9 +211,9 @@ class Positions:
         peaks, scores = self.model.test(pile.moments, found, splits, priors)
         is_wanted = is_tested & pile.is_inside & self.regions.holds(pile.points)
         peaks = peaks.where(is_wanted[peaks.entries])
-        return _Scored(pile, found, splits, peaks, scores, motifs, priors.log_odds, is_wanted)
+        return _Tested(pile, found, splits, peaks, scores, motifs, priors.log_odds, is_wanted)
 
-    def _report(self, scored: _Scored, q_values: QValues) -> _Reported:
+    def _report(self, scored: _Tested, q_values: QValues) -> _Reported:
         """The significant peaks, and any weaker ones at which the basecalls show a variant."""
         pile, peaks = scored.pile, scored.peaks
         variants = self._variants(pile, peaks.entries)
@@ -247,7 +247,7 @@ class Positions:
                 sizes[1:, own] = self.model.split.fractions(*reads[:: -1 if side else 1])
         return _Reported(entries, status.astype(np.uint8), first, last, sides, sizes)
 
-    def _variants(self, pile: Pileup, entries: Integers) -> Integers:
+    def _variants(self, pile: ScanPileup, entries: Integers) -> Integers:
         """For each peak, the nearest entry at which one side alone has another allele, or -1."""
         offsets = np.array(sorted(range(-REACH, REACH + 1), key=abs))
         near = entries[:, None] + offsets
@@ -258,7 +258,7 @@ class Positions:
 
     def _columns(
         self,
-        scored: _Scored,
+        scored: _Tested,
         entries: Integers,
         q_values: QValues,
         status: Codes,
@@ -288,7 +288,7 @@ class Positions:
 
 
 def _has_other_allele(
-    pile: Pileup, stacks: Sequence[Stack], entries: Integers
+    pile: ScanPileup, stacks: Sequence[Stack], entries: Integers
 ) -> NDArray[np.bool_]:
     """Whether the basecalls at each entry agree on a substitution, a deletion or an insertion.
 

@@ -22,13 +22,13 @@ from modcall.scanning.findings import (
     side_name,
 )
 from modcall.scanning.folder import File
-from modcall.scanning.pileup import Evidence, Window
+from modcall.scanning.pileup import ScanEvidence, ScanWindow
 
 
 def write_report(
     path: Path,
     run: Record,
-    evidence: Evidence,
+    evidence: ScanEvidence,
     *,
     bars: Sequence[Sequence[str]],
     peaks: Sequence[Record],
@@ -56,7 +56,8 @@ def write_report(
         parts += [heading("Scores along the reference"), score_chart(bars)]
         parts.append(
             note(
-                "Each bar is the best peak or position of its stretch; stretches without reads are left out. ",
+                "Each bar is the best peak or position of its stretch; "
+                "stretches without reads are left out. ",
                 key("Red", "sample"),
                 f" has q ≤ {FALSE_DISCOVERY_RATE}. Positions on this page count from 1.",
             )
@@ -70,7 +71,9 @@ def write_report(
     page.write_page(path, "modcall scan", name, parts)
 
 
-def _contigs(run: Record, evidence: Evidence, contig_rows: Sequence[np.ndarray]) -> Iterator[Html]:
+def _contigs(
+    run: Record, evidence: ScanEvidence, contig_rows: Sequence[np.ndarray]
+) -> Iterator[Html]:
     """The best covered contigs, with those that have the same motifs together."""
     covered = np.flatnonzero(evidence.contig_positions)
     if len(covered) < 2 or not contig_rows:
@@ -127,7 +130,7 @@ def _motifs(run: Record, is_rna: bool) -> Iterator[Html]:
             yield page.side_by_side(profile_chart(motif, is_rna), table)
 
 
-def _peaks(run: Record, evidence: Evidence, peaks: Sequence[Record]) -> Iterator[Html]:
+def _peaks(run: Record, evidence: ScanEvidence, peaks: Sequence[Record]) -> Iterator[Html]:
     yield heading("Best peaks")
     if not peaks:
         yield paragraph("No position stands out.")
@@ -162,9 +165,11 @@ def _peaks(run: Record, evidence: Evidence, peaks: Sequence[Record]) -> Iterator
     yield page.table(("Position", "Base", "Range", *titles.values()), rows)
 
 
-def _currents(evidence: Evidence, peak: Record) -> Currents:
+def _currents(evidence: ScanEvidence, peak: Record) -> Currents:
     offsets, levels = np.arange(-7, 8), (0.1, 0.25, 0.5, 0.75, 0.9)
-    pile = evidence.pile_up(Window.at(evidence.genome.point(peak["contig"], int(peak["position"]))))
+    pile = evidence.pile_up(
+        ScanWindow.at(evidence.genome.point(peak["contig"], int(peak["position"])))
+    )
     entry = np.flatnonzero(pile.is_inside & (pile.is_reverse == (peak["strand"] == "-")))
     expected, quantiles = pile.table_levels[entry + offsets], []
     sds = pile.level_sds(entry + offsets)
@@ -179,7 +184,7 @@ def _currents(evidence: Evidence, peak: Record) -> Currents:
     return Currents(_spelled(decode(pile.bases[entry + offsets]), evidence), expected, quantiles)
 
 
-def _spelled(bases: str, evidence: Evidence) -> str:
+def _spelled(bases: str, evidence: ScanEvidence) -> str:
     return bases.replace("T", "U") if evidence.chemistry.molecule == "rna" else bases
 
 

@@ -23,12 +23,12 @@ from modcall.pipeline.summary import Summary
 from modcall.reads.inputs import Inputs, PathName, optional_path, several
 from modcall.reads.sheet import choose_sides
 from modcall.reads.targets import WHOLE_READS
-from modcall.scanning.evidence import EvidenceJob, Genome
+from modcall.scanning.evidence import Genome, ResidualJob
 from modcall.scanning.findings import Record, describe_results
 from modcall.scanning.finishing import finish
 from modcall.scanning.folder import FORMAT_VERSION, File, write_evidence
 from modcall.scanning.identity import known_modifications
-from modcall.scanning.pileup import Evidence
+from modcall.scanning.pileup import ScanEvidence
 from modcall.scanning.pool import Pool, draw_pool, write_pool
 from modcall.tables.bundled import canonical_table
 
@@ -112,7 +112,7 @@ def scan(
         with adaptation.applied():
             engine = NativeEngine(canonical_table(pooled.chemistry))
         engine.prepare()
-        job = EvidenceJob(engine, genome, pooled.alignments.regions if pooled.regions else ())
+        job = ResidualJob(engine, genome, pooled.alignments.regions if pooled.regions else ())
         shards = list[list[list[Shard]]]()
         for side, members in (("sample", samples), ("control", controls)):
             title = f"{between[side == 'sample'] if between else side.capitalize()}"
@@ -133,7 +133,7 @@ def scan(
                     "damaged_files": dict(sorted(damaged.items())),
                 }
                 run = with_reads(run, side, facts, shards[-1], stage, allow_empty)
-        evidence = Evidence(pooled.chemistry, genome, *shards)
+        evidence = ScanEvidence(pooled.chemistry, genome, *shards)
         run = write_results(
             run, evidence, cache(partial(draw_pool, samples)), stage, pooled.threads
         )
@@ -167,7 +167,7 @@ def with_reads(
 
 
 def write_results(
-    run: Record, evidence: Evidence, pool: Pool, stage: Stage, threads: int
+    run: Record, evidence: ScanEvidence, pool: Pool, stage: Stage, threads: int
 ) -> Record:
     if run["regions"]:
         write_evidence(

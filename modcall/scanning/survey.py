@@ -31,7 +31,7 @@ from modcall.scanning.motifs import (
     relative_shift,
     significance,
 )
-from modcall.scanning.pileup import Evidence, Pileup, Window, spread_over
+from modcall.scanning.pileup import ScanEvidence, ScanPileup, ScanWindow, spread_over
 from modcall.scanning.pool import Pool
 from modcall.scanning.tracks import Tracks, to_motif, to_pattern
 from modcall.workers import map_all
@@ -50,7 +50,7 @@ class Unit(NamedTuple):
 
 
 def fit_position_model(
-    evidence: Evidence, motifs: Sequence[Motif], is_symmetric: bool
+    evidence: ScanEvidence, motifs: Sequence[Motif], is_symmetric: bool
 ) -> PositionModel:
     """The null distributions, measured away from the motifs if that leaves enough positions.
 
@@ -58,7 +58,7 @@ def fit_position_model(
     """
     windows = _calibration_windows(evidence)
 
-    def is_null(pile: Pileup) -> NDArray[np.bool_]:
+    def is_null(pile: ScanPileup) -> NDArray[np.bool_]:
         is_used, is_site = pile.moments.is_seen & pile.is_inside, np.zeros(len(pile.bases), bool)
         for motif in motifs:
             is_site |= motif.find(pile.bases)
@@ -85,15 +85,15 @@ def fit_position_model(
     return model.with_nulls(*map(np.hstack, zip(*parts, strict=True)))
 
 
-def _calibration_windows(evidence: Evidence) -> list[Window]:
+def _calibration_windows(evidence: ScanEvidence) -> list[ScanWindow]:
     windows = spread_over(evidence.windows(), SEARCHED_POSITIONS // 10)
-    return windows[:: len(windows) // 8 + 1] or [Window.at(0)]
+    return windows[:: len(windows) // 8 + 1] or [ScanWindow.at(0)]
 
 
 def _calibrate(
-    evidence: Evidence,
-    windows: Sequence[Window],
-    is_null: Callable[[Pileup], NDArray[np.bool_]] = lambda pile: (
+    evidence: ScanEvidence,
+    windows: Sequence[ScanWindow],
+    is_null: Callable[[ScanPileup], NDArray[np.bool_]] = lambda pile: (
         pile.moments.is_seen & pile.is_inside
     ),
 ) -> Calibration:
@@ -107,12 +107,13 @@ def _calibrate(
 class MotifSearch:
     def __init__(
         self,
-        evidence: Evidence,
+        evidence: ScanEvidence,
         pool: Pool,
         bins: Mapping[str, str],
         priors: dict[Modification, float],
     ) -> None:
         self._priors, self._units = priors, _units(evidence, bins)
+        self._common = common_patterns(evidence.chemistry.molecule)
         self.evidence, self._pool, self._control = evidence, pool, None
         piles = map(evidence.pile_up, _calibration_windows(evidence))
         shared, covered = np.sum(
@@ -146,7 +147,7 @@ class MotifSearch:
             found += find_motifs(
                 tracks,
                 LEAST_SCORE + (np.log10(len(self._units)) if number else 0),
-                common_patterns(self.evidence.chemistry.molecule),
+                self._common,
             )
             return {"found": [[[*one.pattern.items()], *one[1:]] for one in found]}, {}
 
@@ -202,13 +203,13 @@ class MotifSearch:
 
     def _widened(self, number: int, found: Found) -> tuple[int, Found]:
         """A motif that other contigs have too is spelled more exactly from all of them together."""
-        whole = None if found.origin == "named" else refined(self._tracks(0), found)
+        whole = None if found.origin == "named" else refined(self._tracks(0), found, self._common)
         return (0, whole) if whole and whole.score > found.score else (number, found)
 
     def contigs_of(self, name: str) -> Sequence[int]:
         return next(unit.contigs for unit in self._units if unit.name == name)
 
-    def _windows(self, number: int) -> list[Window]:
+    def _windows(self, number: int) -> list[ScanWindow]:
         genome, unit = self.evidence.genome, self._units[number]
         names = [genome.contigs[contig] for contig in unit.contigs] if number else []
         spans = genome.spans(Region(name, 0, genome.lengths[name]) for name in names)
@@ -221,7 +222,7 @@ class MotifSearch:
         return replace(own, background=self._whole)
 
 
-def _units(evidence: Evidence, bins: Mapping[str, str]) -> list[Unit]:
+def _units(evidence: ScanEvidence, bins: Mapping[str, str]) -> list[Unit]:
     """All covered contigs together, and then each bin and each long contig that is in none."""
     positions, members = evidence.contig_positions, dict[tuple[bool, str], list[int]]()
     covered = np.flatnonzero(positions).tolist()

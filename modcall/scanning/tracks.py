@@ -11,7 +11,7 @@ from modcall.chemistry.bases import BASES, Codes
 from modcall.chemistry.motifs import IUPAC, Motif
 from modcall.kernels import Indices, Integers, Singles, lean_kernel
 from modcall.model.shifts import ERRORS, LEVEL, MISFIT, NOISE, Calibration, Footprint
-from modcall.scanning.pileup import PAD, Evidence, Window
+from modcall.scanning.pileup import PAD, ScanEvidence, ScanWindow
 
 Pattern = Mapping[int, int]
 """For each offset from a site, the bases that match there, as bits. Other offsets match all."""
@@ -50,7 +50,7 @@ class Tracks:
 
     @classmethod
     def of(
-        cls, evidence: Evidence, windows: Sequence[Window], calibration: Calibration
+        cls, evidence: ScanEvidence, windows: Sequence[ScanWindow], calibration: Calibration
     ) -> "Tracks":
         features, is_paired = [LEVEL, NOISE, MISFIT], bool(evidence.controls)
         bases, cells = [np.full(2 * PAD, 255, np.uint8)], [np.zeros((2 * PAD, 4), np.float32)]
