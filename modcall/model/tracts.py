@@ -122,10 +122,12 @@ def _rows(molecules: Molecules) -> Singles:
     gaps[bounds[1:] - 1] = 1e9
     # A site passes on part of its evidence to the chain; its own probability has all of it.
     apart = np.minimum(gaps / np.float32(_INDEPENDENT), 1)
-    passed_on = (apart + np.roll(apart, 1)) / 2
+    # Every state is tempered alike, so that the cap does not change which of them fits best.
+    tempering = _SITE_EVIDENCE / llr.clip(min=_SITE_EVIDENCE)
+    passed_on = tempering * (apart + np.roll(apart, 1)) / 2
     columns = (
         llr,
-        passed_on * llr.clip(max=_SITE_EVIDENCE),
+        passed_on * llr,
         log_odds,
         -np.log1p(np.float32(STRETCH) / (gaps + np.float32(1e-3))),
         passed_on * junk,
