@@ -1,37 +1,22 @@
 """`modcall align`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from modcall.cli import options
 
 
-class Format(StrEnum):
-    EVENTALIGN = "eventalign"
-    PARQUET = "parquet"
-
-
-class Rows(StrEnum):
-    EVENTS = "events"
-    KMERS = "kmers"
-
-
 def command(
     reads: options.Reads,
-    output: Annotated[
-        Path,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Text is compressed if it ends in .gz."
-        ),
-    ],
+    output: Annotated[Path, options.output("FILE", "Text is compressed if the name ends in .gz.")],
     format: Annotated[
-        Format | None, typer.Option(help="[default: parquet for FILE.parquet, else eventalign]")
+        Literal["eventalign", "parquet"] | None,
+        typer.Option(help="[default: parquet for FILE.parquet, else eventalign]"),
     ] = None,
     rows: Annotated[
-        Rows | None,
+        Literal["events", "kmers"] | None,
         typer.Option(help="What a row holds. [default: events for eventalign, kmers for parquet]"),
     ] = None,
     summary: Annotated[
@@ -39,7 +24,9 @@ def command(
     ] = None,
     read_names: Annotated[
         bool,
-        typer.Option("--read-names", "--print-read-names", help="Write read_name for read_index."),
+        typer.Option(
+            "--read-names", "--print-read-names", help="Write read_name in place of read_index."
+        ),
     ] = False,
     samples: Annotated[
         bool, typer.Option("--samples", help="Write each row's samples in place of their indices.")
@@ -48,7 +35,7 @@ def command(
         bool, typer.Option("--signal-index", help="Keep start_idx and end_idx with --samples.")
     ] = False,
     five_mers: Annotated[
-        bool, typer.Option("--5-mers", help="Cut RNA004's 9-mers to those of xPore and m6Anet.")
+        bool, typer.Option("--5-mers", help="Cut RNA004's 9-mers to 5-mers, for xPore and m6Anet.")
     ] = False,
     reference: options.ReferenceFile = None,
     bam: options.Bam = None,
@@ -80,9 +67,9 @@ def command(
 
     write_alignments(
         output,
-        format=format.value if format else None,
+        format=format,
         summary=summary,
-        rows=rows.value if rows else None,
+        rows=rows,
         read_names=read_names,
         signal_index=signal_index,
         samples=samples,

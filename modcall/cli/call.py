@@ -1,22 +1,11 @@
 """`modcall call`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from modcall.cli import options
-
-
-class PriorName(StrEnum):
-    LEARNED = "learned"
-    FLAT = "flat"
-
-
-class EngineName(StrEnum):
-    NATIVE = "native"
-    SIGNALALIGN = "signalalign"
 
 
 def command(
@@ -39,14 +28,19 @@ def command(
         ),
     ] = True,
     prior: Annotated[
-        PriorName,
-        typer.Option(help="Learned from the run, or flat: each site on its own evidence."),
-    ] = PriorName.LEARNED,
+        Literal["learned", "flat"],
+        typer.Option(
+            help="The prior of each read's probability: learned from the run, or flat, which "
+            "leaves each read-site to its own evidence."
+        ),
+    ] = "learned",
     control_reads: options.ControlReads = None,
     control_bam: options.ControlBam = None,
     control_fastq: options.ControlFastq = None,
     control_read_list: options.ControlReadList = None,
-    engine: Annotated[EngineName, typer.Option(help="What scores the signal.")] = EngineName.NATIVE,
+    engine: Annotated[
+        Literal["native", "signalalign"], typer.Option(help="What scores the signal.")
+    ] = "native",
     signalalign_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The folder of signalAlign's programs. [default: PATH]"),
@@ -58,12 +52,7 @@ def command(
     seed: options.Seed = 0,
     threads: options.Threads = None,
     strict: options.Strict = False,
-    allow_empty: Annotated[
-        bool,
-        typer.Option(
-            "--allow-empty", help="Succeed with few or no reads called, for a part to merge."
-        ),
-    ] = False,
+    allow_empty: options.AllowEmpty = False,
     output: options.ResultFolder = None,
     force: options.Force = False,
     quiet: options.Quiet = False,
@@ -102,13 +91,13 @@ def command(
         model=model,
         de_novo=de_novo,
         learn=learn,
-        prior=prior.value,
+        prior=prior,
         control_reads=control_reads or (),
         control_bam=control_bam,
         control_fastq=control_fastq,
         control_read_list=control_read_list,
         seed=seed,
-        engine=engine.value,
+        engine=engine,
         signalalign_dir=signalalign_dir,
         threshold=threshold,
         threads=threads,

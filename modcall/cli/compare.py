@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import Force, Quiet, Threads
+from modcall.cli import options
 
 
 def command(
@@ -25,14 +25,11 @@ def command(
         typer.Option(metavar="BED", help="Test each of these regions, in place of each site."),
     ] = None,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="[default: compared, or compared-2 and so on]"
-        ),
+        Path | None, options.output("DIR", "[default: compared, or compared-2 and so on]")
     ] = None,
-    threads: Threads = None,
-    force: Force = False,
-    quiet: Quiet = False,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Test each site or region for a difference between two conditions.
 

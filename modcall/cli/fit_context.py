@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from modcall.cli.options import Force, Quiet, Seed
+from modcall.cli import options
 
 
 def command(
@@ -18,21 +18,17 @@ def command(
         ),
     ],
     output: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="DIR",
-            help="Gets two files for each chemistry and sample rate.",
-        ),
+        Path, options.output("DIR", "Gets two files for each chemistry and sample rate.")
     ],
     data: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="What the paths are relative to. [default: RUNS.toml]"),
+        typer.Option(
+            metavar="DIR", help="What the paths are relative to. [default: the folder of RUNS.toml]"
+        ),
     ] = None,
-    seed: Seed = 0,
-    force: Force = False,
-    quiet: Quiet = False,
+    seed: options.Seed = 0,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Train the context models that modcall bundles, on unmodified reads.
 

@@ -10,9 +10,9 @@ from modcall.cli import options
 
 def command(
     output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The table; FILE.png shows it.")
+        Path, options.output("FILE", "The table. FILE.png and FILE.folds go beside it.")
     ],
-    reads: options.Reads = [],  # noqa: B006
+    reads: options.OptionalReads = None,
     sites: options.SitesFile = None,
     motif: options.Motifs = None,
     reference: options.ReferenceFile = None,
@@ -37,7 +37,10 @@ def command(
     read_list: options.ReadList = None,
     min_mapq: options.MinMapq = None,
     max_reads: Annotated[
-        int, typer.Option(metavar="N", min=2, help="Sample at most this many reads.")
+        int,
+        typer.Option(
+            metavar="N", min=2, help="Learn from a random draw of at most this many reads."
+        ),
     ] = 5000,
     seed: options.Seed = 0,
     threads: options.Threads = None,
@@ -46,8 +49,8 @@ def command(
 ) -> None:
     """Learn a modification's table from reads, labelled or not.
 
-    Starts from the predicted table, or from --model. If the reads give no evidence of a modified
-    population, it writes no table and exits with 1. A control alone gives a canonical table.
+    Starts from the predicted table, or from --model. If the reads show no modification, it writes
+    no table and exits with 1. A control alone gives a table of the unmodified k-mers.
 
     \b
     Examples:
@@ -58,7 +61,7 @@ def command(
     from modcall.learning.run import learn
 
     learn(
-        reads=reads,
+        reads=reads or (),
         reference=reference,
         bam=bam,
         fastq=fastq,

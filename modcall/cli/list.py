@@ -45,8 +45,8 @@ def command(
         _print_columns([row if smiles else row[:-1] for row in rows])
     print(
         "\nmeasured (N): N k-mers are measured and the rest are imputed from them."
-        "\napproximate: a few numbers fitted to measurements give the main shifts."
-        "\npredicted: from the structure. Any other nucleotide is too: --mod NAME=SMILES."
+        "\napproximate: from a summary of measurements, or learned from few reads."
+        "\npredicted: from the structure alone, as is any other given as --mod NAME=SMILES."
     )
 
 

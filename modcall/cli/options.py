@@ -114,7 +114,9 @@ Motifs = Annotated[
 ]
 ReferenceFile = Annotated[
     Path | None,
-    typer.Option("--reference", metavar="FASTA", help="[default: the one beside the reads]"),
+    typer.Option(
+        "--reference", metavar="FASTA", help="The reference. [default: the one beside the reads]"
+    ),
 ]
 Bam = Annotated[
     list[Path] | None,
@@ -160,7 +162,9 @@ MinMapq = Annotated[
 ]
 Model = Annotated[
     Path | None,
-    typer.Option("--model", metavar="FILE", help="A k-mer table. [default: predict one]"),
+    typer.Option(
+        "--model", metavar="FILE", help="A k-mer table. [default: a bundled or predicted one]"
+    ),
 ]
 Threads = Annotated[
     int | None,
@@ -169,6 +173,13 @@ Threads = Annotated[
     ),
 ]
 Strict = Annotated[bool, typer.Option("--strict", help="Stop at the first damaged signal file.")]
+AllowEmpty = Annotated[
+    bool,
+    typer.Option(
+        "--allow-empty",
+        help="Succeed even if few or no reads can be used, as in one region of a run to be merged.",
+    ),
+]
 ResultFolder = Annotated[
     Path | None, output("DIR", "[default: calls, or calls-2 if that exists, and so on]")
 ]

@@ -57,7 +57,7 @@ def command(
     Examples:
       modcall predict-model
       modcall predict-model --mod 5mC --mod 5hmC -o both.model
-      modcall predict-model --mod 'IdU=OP(=O)(O)OCC1OC(N2C(=O)NC(=O)C(I)=C2)CC1'
+      modcall predict-model --mod 'FdU=OCC1OC(N2C(=O)NC(=O)C(F)=C2)CC1O'
       modcall predict-model --chemistry rna002 --mod m6A --train some_kmers.tsv
     """
     from modcall.chemistry.modifications import get_modifications

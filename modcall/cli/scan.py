@@ -53,20 +53,14 @@ def command(
     min_mapq: options.MinMapq = None,
     threads: options.Threads = None,
     strict: options.Strict = False,
-    allow_empty: Annotated[
-        bool,
-        typer.Option("--allow-empty", help="Succeed with few or no reads, for a part to merge."),
-    ] = False,
+    allow_empty: options.AllowEmpty = False,
     output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="[default: scan, or scan-2 if that exists]"
-        ),
+        Path | None, options.output("DIR", "[default: scan, or scan-2 if that exists]")
     ] = None,
     force: options.Force = False,
     quiet: options.Quiet = False,
 ) -> None:
-    """Find modified positions and motifs that nobody has named.
+    """Find modified positions and motifs, without naming a modification.
 
     Tests every position against an unmodified control, another condition or the k-mer table. Ranks
     the modifications that could explain each motif, and measures it on every contig. Writes

@@ -153,7 +153,7 @@ def command(
       modcall simulate --onto pcr/ --pattern sites --share 0.05 --site-fraction 0.3 -o planted
     """
     from modcall.files import free_name
-    from modcall.predict import table_for_calling
+    from modcall.predict.choice import starting_table, table_for_calling
     from modcall.simulation.run import simulate
     from modcall.tables.reading import stored_table
 
@@ -187,7 +187,9 @@ def command(
     )
     if not (chemistry or onto) and model and (stored := stored_table(model)):
         chemistry = stored.chemistry.name
-    table = partial(table_for_calling, mods=mods, model=model)
+    # --effect sets the size of the shifts, so no warning is needed if the table hardly knows it.
+    choose = table_for_calling if effect is None else starting_table
+    table = partial(choose, mods=mods, model=model, de_novo=False)
     output = output or free_name(Path("simulated"))
     if model and model.resolve() == (output / "true.model").resolve():
         raise UsageError(f"{model} is also an input; choose another output")

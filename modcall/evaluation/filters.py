@@ -179,23 +179,20 @@ def _shared(
             )
         compared.update(meeting)
         for index in meeting:
-            samples[index] = samples[index].map(partial(_also_in_sorted, other))
+            samples[index] = samples[index].map(partial(_also_in, other))
     for index, source in enumerate(sources):
         if index not in compared:
             raise ModcallError(f"no --shared-with file has a read of {source}; give one for it too")
     return samples
 
 
-def _also_in_sorted(other: SortedRows, rows: pl.DataFrame) -> pl.DataFrame:
-    """Like `also_in`, for calls on disk. These may be far denser, so they are filtered as read."""
+def _also_in(other: SortedRows, rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows whose read-site the other calls have too.
+
+    The other calls may be far denser, so they are filtered as they are read from disk.
+    """
     sites = sorted_unique([site_keys(rows)])
     parts = other.parts(*key_range(rows), ["read_id", *SITE_COLUMNS])
     at_sites = (part.filter(among(site_keys(part), sites)) for part in parts)
-    return also_in(rows, pl.concat([rows.select("read_id", *SITE_COLUMNS).clear(), *at_sites]))
-
-
-def also_in(sample: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
-    """The rows of a sample whose read-site the other frame has too."""
-    sites = sorted_unique([site_keys(sample), site_keys(other)])
-    theirs = np.sort(read_site_numbers(other, sites))
-    return sample.filter(among(read_site_numbers(sample, sites), theirs))
+    theirs = sorted_unique(read_site_numbers(part, sites) for part in at_sites)
+    return rows.filter(among(read_site_numbers(rows, sites), theirs))

@@ -12,7 +12,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from modcall.chemistry.bases import decode
 from modcall.errors import ModcallError, UsageError
 from modcall.evaluation.filters import Filters
 from modcall.evaluation.metrics import (
@@ -35,6 +34,8 @@ from modcall.formats.truth import Truth, open_truth
 from modcall.model.thresholds import Verdict, apply_threshold
 from modcall.reads.inputs import PathName
 from modcall.reads.reference import Reference
+from modcall.tables.letters import spell
+from modcall.tables.table import unpack_kmers
 
 log = logging.getLogger(__name__)
 
@@ -138,7 +139,7 @@ def summarise(
 ) -> dict[str, Any]:
     """The metrics of labelled calls."""
     _check_threshold(threshold)
-    pooled, agreement = Classes(), PairedFractions()
+    pooled, by_site = Classes(), PairedFractions()
     by_mod: dict[str, Classes] = defaultdict(Classes)
     labelled = []
     from_llr: set[bool] = set()
@@ -148,7 +149,7 @@ def summarise(
         codes = reads.to_physical().to_numpy()
         is_labelled = np.zeros(codes.max(initial=0) + 1, bool)
         for chunk in sample:
-            agreement.add(*_site_levels(chunk, threshold, min_reads))
+            by_site.add(*_site_levels(chunk, threshold, min_reads))
             rows = chunk.drop_nulls("modified")
             is_labelled[rows["read_id"].to_physical().to_numpy()] = True
             from_llr.update(chunk.get_column("from_llr", default=pl.Series([False])).unique())
@@ -164,9 +165,9 @@ def summarise(
         "threshold": threshold,
         "score": "mixed" if len(from_llr) > 1 else "llr" if from_llr.pop() else "probability",
         "reads": sum(len(reads) for _, reads in labelled),
-        "sites": agreement.count,
-        "site_correlation": agreement.correlation(),
-        "site_rmse": agreement.rmse(),
+        "sites": by_site.count,
+        "site_correlation": by_site.correlation(),
+        "site_rmse": by_site.rmse(),
         "intervals": intervals(labelled, pooled, threshold, seed),
         "mods": mods,
         "by_mod": {mod: _pooled_metrics(by_mod[mod], threshold) for mod in mods if len(mods) > 1},
@@ -259,9 +260,7 @@ def _results(mod: str, all_counts: NDArray[np.uint32]) -> Iterator[pl.DataFrame]
     for first in range(0, len(seen), SLICE_ROWS):
         kmers, places = seen[first : first + SLICE_ROWS].T
         counts = all_counts[kmers, places].astype(np.int64)
-        spelled = decode((kmers[:, None] >> 2 * np.arange(k)[::-1] & 3).astype(np.uint8).ravel())
-        texts = [spelled[at : at + k] for at in range(0, len(spelled), k)]
-        named = pl.DataFrame({"mod": mod, "kmer": texts})
+        named = pl.DataFrame({"mod": mod, "kmer": spell(unpack_kmers(kmers, 4, k), "")})
         yield named.with_columns(
             place=places,
             read_sites=counts.sum(axis=(1, 2)),

@@ -11,7 +11,7 @@ from modcall.chemistry.bases import decode
 from modcall.formats.rows import Kmers, Numbers, Words, format_rows
 from modcall.tables.table import all_kmers
 
-Events = Mapping[str, NDArray[Any]]
+EventColumns = Mapping[str, NDArray[Any]]
 """Columns with a row for each event or aligned k-mer. `read` numbers the reads of one batch. K-mers
 are rows of `all_kmers(4, k)`, or -1 for the `model_kmer` of a rejected event."""
 
@@ -42,7 +42,7 @@ def header(*, read_names: bool, signal_index: bool, samples: bool) -> bytes:
 
 
 def format_events(
-    events: Events, contigs: Sequence[str], reads: Sequence[str], k: int, signal_index: bool
+    events: EventColumns, contigs: Sequence[str], reads: Sequence[str], k: int, signal_index: bool
 ) -> bytes:
     """The events as rows of text. `reads` has the label of each read: its number or its name."""
     words = {"contig": contigs, "read_index": reads, "strand": ["t"] * len(reads)}
@@ -77,7 +77,11 @@ def add_samples(rows: bytes, currents: NDArray[np.float32], counts: NDArray[np.i
 
 
 def to_parquet(
-    events: Events, contigs: Sequence[str], numbers: Sequence[int], names: Sequence[str], k: int
+    events: EventColumns,
+    contigs: Sequence[str],
+    numbers: Sequence[int],
+    names: Sequence[str],
+    k: int,
 ) -> bytes:
     """A Parquet file of the text format's columns, with `read_name` in place of `strand`."""
     import pyarrow as pa

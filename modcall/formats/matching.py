@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from modcall.errors import ModcallError
+from modcall.files import writing
 from modcall.formats.frames import (
     SITE_COLUMNS,
     STRAND,
@@ -26,7 +27,7 @@ from modcall.formats.frames import (
     warn_of_contigs,
 )
 from modcall.formats.labels import interpret
-from modcall.formats.sorting import SortedRows, scratch_error
+from modcall.formats.sorting import SortedRows
 from modcall.formats.strands import REACH, on_both_strands, partner_from_calls
 from modcall.formats.truth import Truth
 from modcall.reads.reference import examples
@@ -190,14 +191,11 @@ class _CalledSites:
     """The sorted keys of the called sites, mapped from a scratch file: there may be billions."""
 
     def __init__(self, calls: SortedRows) -> None:
-        try:
-            with tempfile.TemporaryFile() as file:
-                for rows in calls.chunks(SITE_COLUMNS):
-                    file.write(sorted_unique([site_keys(rows)]).data)
-                file.flush()
-                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except OSError as error:
-            raise scratch_error(error) from error
+        with writing(Path(tempfile.gettempdir()), "scratch data"), tempfile.TemporaryFile() as file:
+            for rows in calls.chunks(SITE_COLUMNS):
+                file.write(sorted_unique([site_keys(rows)]).data)
+            file.flush()
+            self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._keys = np.frombuffer(self._map, np.int64)
 
     def holds(self, keys: _Keys) -> NDArray[np.bool_]:

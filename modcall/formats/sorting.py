@@ -15,8 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from modcall.errors import ModcallError
-from modcall.files import cause_of
+from modcall.files import writing
 from modcall.formats.frames import SITE
 
 CHUNK_ROWS = 1 << 19
@@ -150,15 +149,13 @@ class SortedRows:
 
     def _store(self, rows: pl.DataFrame) -> tuple[int, int]:
         data = rows.select(pl.all().to_physical()).write_ipc(None).getbuffer()
-        try:
+        with writing(self._scratch or Path(tempfile.gettempdir()), "scratch data"):
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
                 weakref.finalize(self, _discard, self._file)
             offset = self._file.tell()
             self._file.write(data)
             self._file.flush()
-        except OSError as error:
-            raise scratch_error(error, self._scratch) from error
         return len(data), offset
 
     def _load(self, piece: _Piece, columns: Sequence[str] | None) -> pl.DataFrame:
@@ -176,9 +173,3 @@ class SortedRows:
 def _discard(file: IO[bytes]) -> None:
     with suppress(OSError):  # Closing flushes, which fails again on a full disk.
         file.close()
-
-
-def scratch_error(error: OSError, folder: Path | None = None) -> ModcallError:
-    cure = "free some space there" + ("" if folder else ", or set TMPDIR to another folder")
-    where = folder or tempfile.gettempdir()
-    return ModcallError(f"cannot write scratch data in {where}: {cause_of(error)}; {cure}")

@@ -27,7 +27,7 @@ change of base does."""
 _OWN_FRACTION = 0.07
 """The fraction of the prior variance that each k-mer has independently of all others."""
 
-Window = tuple[int, int]
+KmerWindow = tuple[int, int]
 """The start and the width of a window of a k-mer."""
 
 
@@ -62,7 +62,7 @@ class _FeatureGroup:
 class _Position:
     """The features that a modification at one position switches on."""
 
-    window: Window
+    window: KmerWindow
     columns: NDArray[np.int64]
     values: Floats
 
@@ -74,7 +74,7 @@ class ShiftKernel:
     the positions that the modified base can take, the prior variance is about 1.
     """
 
-    def __init__(self, canonical: Floats, windows: Sequence[Window], parent: int) -> None:
+    def __init__(self, canonical: Floats, windows: Sequence[KmerWindow], parent: int) -> None:
         self._parent, self._windows = parent, windows
         positions = [(window, offset) for window in windows for offset in range(window[1])]
         levels = {window: window_levels(canonical, window) for window in windows}
@@ -164,7 +164,7 @@ class ShiftKernel:
             yield position, rows, kmer_index(parents[rows, first : first + width], 4)
 
 
-def window_levels(canonical: Floats, window: Window) -> Floats:
+def window_levels(canonical: Floats, window: KmerWindow) -> Floats:
     """The mean level for each combination of bases in a window, averaged over other positions."""
     start, width = window
     return canonical.reshape(4**start, 4**width, -1).mean(axis=(0, 2))

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from modcall.chemistry.bases import Codes
-from modcall.predict.kernel import ShiftKernel, Window
+from modcall.predict.kernel import KmerWindow, ShiftKernel
 from modcall.predict.regression import (
     KmerEvidence,
     RegressionData,
@@ -56,7 +56,7 @@ def shift_kernel(table: KmerTable, index: int) -> ShiftKernel:
 
 
 @lru_cache(maxsize=4)
-def _kernel(levels: bytes, windows: tuple[Window, ...], parent: int) -> ShiftKernel:
+def _kernel(levels: bytes, windows: tuple[KmerWindow, ...], parent: int) -> ShiftKernel:
     """Cached, because learning updates one prior many times, and the kernel is a third of each."""
     return ShiftKernel(np.frombuffer(levels), windows, parent)
 

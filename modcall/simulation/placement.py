@@ -42,7 +42,7 @@ class Strand:
         return replace(self, **arrays)
 
 
-class Molecule(NamedTuple):
+class SimulatedMolecule(NamedTuple):
     """A strand together with the modifications that were drawn for it."""
 
     strand: Strand
@@ -76,7 +76,7 @@ class Placement:
             is_site |= intervals.contains(positions) & is_any_of(bases, self._parent_letters)
         return Strand(contig, is_reverse, positions, bases, is_site)
 
-    def draw_molecule(self, strand: Strand, random: Generator) -> Molecule:
+    def draw_molecule(self, strand: Strand, random: Generator) -> SimulatedMolecule:
         settings, size = self._settings, len(strand.bases)
         # Some draws come from a stream of their own, so that options change no other draw.
         (aside,) = random.spawn(1)
@@ -85,7 +85,7 @@ class Placement:
             marked = strand.bases.copy()
             is_modified = aside.random(len(codes)) < fractions
             marked[strand.is_site] = np.where(is_modified, codes, marked[strand.is_site])
-            return Molecule(strand, marked, ())
+            return SimulatedMolecule(strand, marked, ())
         is_open, tracts = strand.is_site, []
         if settings.pattern == "tracts":
             tracts = _draw_tracts(strand, settings.tract_length, random)
@@ -98,7 +98,7 @@ class Placement:
         chosen = is_open & (draws < settings.share)
         marked = strand.bases.copy()
         marked[chosen] = self._modified_codes(marked[chosen], aside.random(chosen.sum()))
-        return Molecule(strand, marked, tracts)
+        return SimulatedMolecule(strand, marked, tracts)
 
     def site_truth(self, sites: Strand) -> tuple[Codes, Floats]:
         """For `--pattern sites`: each site's code, and the fraction of molecules that are modified.

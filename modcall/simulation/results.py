@@ -17,7 +17,7 @@ from modcall.chemistry.pores import Chemistry
 from modcall.errors import UsageError
 from modcall.reads.fast5_writing import DIGITISATION, write_read, write_single_fast5
 from modcall.reads.read import Signal
-from modcall.simulation.placement import Molecule, Placement, Strand
+from modcall.simulation.placement import Placement, SimulatedMolecule, Strand
 from modcall.simulation.settings import Settings, SignalFormat
 from modcall.tables.table import KmerTable
 
@@ -26,7 +26,7 @@ _BASES_PER_FILE, _READS_PER_FILE = 2_000_000, 4000
 
 class SimulatedRead(NamedTuple):
     id: str
-    molecule: Molecule
+    molecule: SimulatedMolecule
     signal: Signal
     record: pysam.AlignedSegment
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from modcall.chemistry.bases import UNKNOWN, Codes, decode, reverse_complement
 from modcall.errors import ModcallError
 from modcall.reads.reference import Reference
-from modcall.simulation.placement import Molecule, Placement, Strand
+from modcall.simulation.placement import Placement, SimulatedMolecule, Strand
 from modcall.simulation.pore import PoreTrace, SimulatedPore, random_bases
 from modcall.simulation.results import SimulatedRead
 from modcall.simulation.settings import DEFAULT_COUNT, MAX_GENOME, MIN_LENGTH, Settings
@@ -66,7 +66,7 @@ class SyntheticReads:
         """Every site of the genome, whether a read covers it or not."""
         return [strand[strand.is_site] for strand in self._strands]
 
-    def _draw_molecule(self, random: Generator) -> Molecule:
+    def _draw_molecule(self, random: Generator) -> SimulatedMolecule:
         whole = self._strands[self._ends.searchsorted(random.integers(self._ends[-1]), "right")]
         size = len(whole.bases)
         length = min(size, max(MIN_LENGTH, round(random.gamma(4, self._settings.length / 4))))
@@ -102,7 +102,7 @@ _SUBSTITUTED, _DELETED, _INSERTED = 0.4, 0.35, 0.25
 
 
 def read_molecule(
-    molecule: Molecule,
+    molecule: SimulatedMolecule,
     pore: SimulatedPore,
     header: pysam.AlignmentHeader,
     settings: Settings,

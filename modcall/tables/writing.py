@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from xopen import xopen
 
 from modcall.chemistry.bases import BASES, Codes
 from modcall.chemistry.modifications import Modification
 from modcall.chemistry.pores import CHEMISTRIES, Chemistry
 from modcall.errors import UsageError
-from modcall.files import atomic_output
+from modcall.files import open_output
 from modcall.tables.bundled import canonical_table
 from modcall.tables.letters import (
     distinct_letters,
@@ -42,7 +41,7 @@ _TRANSITIONS = (
 )
 """The transition probabilities between match, skip and stay in all of signalAlign's R9 models."""
 _SMALLEST_PA = 1e-4
-"""The least spread or noise that is written. To modcall zero means "not given", and in signalAlign
+"""The least spread or noise that is written. modcall reads a zero as "not given", and in signalAlign
 it makes reads fail."""
 
 
@@ -79,7 +78,7 @@ def write_table(table: KmerTable, path: str | PathLike[str], format: Format | No
         text = _signalalign_text(table)
     else:
         text = _nanopolish_text(table, format is None and len(table.chemistry.windows) > 1)
-    with atomic_output(Path(path)) as scratch, xopen(scratch, "wb", threads=0) as file:
+    with open_output(Path(path)) as file:
         for part in text:
             file.write(part.encode())
 
@@ -185,7 +184,7 @@ def _signalalign_text(table: KmerTable) -> Iterator[str]:
         table = replace(table, noise_mean=canonical_table(table.chemistry).noise_mean)
     letters = distinct_letters(table.modifications)
     yield f"3\t{table.letters}\t{''.join(sorted(BASES + letters))}\t{table.k}\n"
-    yield "".join(f"{chance}\t" for state in _TRANSITIONS for chance in state) + "0\n"
+    yield "".join(f"{value}\t" for state in _TRANSITIONS for value in state) + "0\n"
     for kmers in kmers_alphabetically(letters, table.k):
         five_to_three = kmers[:, ::-1] if table.chemistry.molecule == "rna" else kmers
         level, spread, _, noise_mean, noise_sd = _columns(table, five_to_three)

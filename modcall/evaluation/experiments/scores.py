@@ -22,7 +22,7 @@ _Z_90 = NormalDist().inv_cdf(0.95)
 
 
 @dataclass(frozen=True)
-class Score:
+class ProbeScore:
     condition: str
     subset: str
     quantity: str
@@ -37,7 +37,7 @@ class Score:
     """The paper's measure, which for modified k-mers includes errors of the canonical level."""
 
 
-COLUMN_TYPES = {"trial": str, "repeat": int, **get_type_hints(Score)}
+COLUMN_TYPES = {"trial": str, "repeat": int, **get_type_hints(ProbeScore)}
 
 
 def score_trial(trial: Split, repeat: int, table: KmerTable) -> pd.DataFrame:
@@ -58,7 +58,7 @@ def summarise(scores: pd.DataFrame) -> pd.DataFrame:
     return summary.reset_index()
 
 
-def _score(probe: Probe, table: KmerTable, mean_level: float) -> Score:
+def _score(probe: Probe, table: KmerTable, mean_level: float) -> ProbeScore:
     rows = probe.rows
     level: Floats
     if rows.modifications:
@@ -71,7 +71,7 @@ def _score(probe: Probe, table: KmerTable, mean_level: float) -> Score:
         truth, level, origin = rows.level - mean_level, rows.level, np.full(len(rows), mean_level)
     predicted = table.lookup(rows.kmers)
     guess = predicted.level - origin
-    return Score(
+    return ProbeScore(
         condition=probe.condition,
         subset=probe.subset,
         quantity="shift" if rows.modifications else "level",

@@ -1,6 +1,6 @@
 """Repack the bundled measurements from their unpacked source archives.
 
-python -m modcall.tables.packing nanopolish-0.14.0 uncalled4-4.1.0 tombo_models
+python training/pack_tables.py nanopolish-0.14.0 uncalled4-4.1.0 tombo_models
 """
 
 import re
