@@ -73,6 +73,10 @@ def learn_shifts(
     With `needs_split_sites`, there is no table unless the first one shows some.
     """
     reads = _Reads(examples, fold_of, guessed, group_of, rivals)
+
+    def pool(parts: Sequence[Observations]) -> Observations:
+        return Observations.pool(parts).contrasted(prior, shared[0])
+
     folds = reads.split(reads.is_deep_and_spread_out, [])
     # The first round knows only that the levels may differ, so a wrong prior cannot trap it.
     tables = [rescaled(prior, 0)] * 2
@@ -84,7 +88,7 @@ def learn_shifts(
             reads.weigh()
             if needs_split_sites and not (reads.first_clear and reads.first_clear.show_split_sites):
                 return None
-        halves = [Observations.pool(seen[n::2]) for n in (1, 0)]
+        halves = [pool(seen[n::2]) for n in (1, 0)]
         before = shifts_at(tables[0], halves[0].kmers)
         tables = list(mapper(partial(update, prior, uncertainty=False), halves))
         after = shifts_at(tables[0], halves[0].kmers)
@@ -96,15 +100,19 @@ def learn_shifts(
     # The last round is split by read, as the folds are, and so may learn each site's own shifts.
     by_position = halves if reads.is_deep_and_spread_out else []
     if by_position:
-        halves = [Observations.pool(seen[2:]), Observations.pool(seen[:2])]
+        halves = [pool(seen[2:]), pool(seen[:2])]
         tables = list(mapper(partial(update, prior, uncertainty=False), halves))
     engines = _engines(tables, rivals, 0.25**number)
     folds = reads.split(False, folds)
     last = list(mapper(reads.observe_everywhere, folds, engines))
     seen, sums = [one[0] for one in last], [one[1] for one in last]
-    whole, *parts = _conclude(prior, seen, sums, by_position, shared, reads.positions, mapper)
+    without = [pool([*seen[:n], *seen[n + 1 :]]) for n in range(FOLDS)]
+    everything = pool(seen)
+    whole, *parts = _conclude(
+        prior, everything, [*without, *by_position], sums, shared, reads.positions, mapper
+    )
     count = sum(task.aligned is not None for fold in folds for task in fold)
-    return Learned(whole, parts[:FOLDS], parts[FOLDS:], Observations.pool(seen), count, number + 1)
+    return Learned(whole, parts[:FOLDS], parts[FOLDS:], everything, count, number + 1)
 
 
 def _engines(
@@ -121,27 +129,26 @@ def _engines(
 
 def _conclude(
     prior: KmerTable,
-    by_fold: Sequence[Observations],
+    seen: Observations,
+    subsets: Sequence[Observations],
     sums: Sequence[EffectSums],
-    halves: Sequence[Observations],
     shared: Floats,
     positions: int,
     mapper: Mapper,
 ) -> list[KmerTable]:
-    """The table from all folds, then one without each fold, and one from each of `halves`."""
-    seen, total = Observations.pool(by_fold), EffectSums.add(sums)
+    """The table from all that was seen, and then one from each subset. The first subsets each lack
+    one fold, and `sums` has an entry for each fold."""
     shared = shared / max(seen.contexts, 1)
     # Only k-mers that were seen at several positions can be told from those positions' errors.
     is_rich = min(positions * prior.k, seen.count.sum()) > FOLDS * (seen.count >= 1).sum()
-    without = [Observations.pool([*by_fold[:n], *by_fold[n + 1 :]]) for n in range(FOLDS)]
 
     def fit(own: Observations) -> KmerTable:
         is_whole = own is seen
         table = update(prior, own, uncertainty=is_whole, tuned=is_whole and is_rich)
         return limit_claims(table, prior, seen)
 
-    table, *parts = mapper(fit, [seen, *without, *halves])
-    whole = fit_effects(total, prior.chemistry, shared)
+    table, *parts = mapper(fit, [seen, *subsets])
+    whole = fit_effects(EffectSums.add(sums), prior.chemistry, shared)
     tables = [replace(table, effects=(whole,) if whole else ())]
     for n, part in enumerate(parts):
         shifts = tuple(

@@ -13,7 +13,14 @@ from modcall.learning.beliefs import SUREST
 from modcall.learning.sample import LETTER
 from modcall.predict import KmerEvidence
 from modcall.predict.shifts import condition_shifts, shifts_at
-from modcall.tables.table import Floats, KmerTable, all_kmers, parent_codes, unpack_kmers
+from modcall.tables.table import (
+    Floats,
+    KmerTable,
+    all_kmers,
+    kmer_index,
+    parent_codes,
+    unpack_kmers,
+)
 
 FEW_POSITIONS = 30.0
 """What so many positions show is believed by half to hold at other positions."""
@@ -21,7 +28,7 @@ FEW_POSITIONS = 30.0
 
 @dataclass(frozen=True)
 class Observations:
-    """Sums over the times that each modified k-mer was seen."""
+    """Sums over the times that each k-mer was seen at a site."""
 
     kmers: Codes
     count: Floats
@@ -31,7 +38,7 @@ class Observations:
 
     @classmethod
     def of(cls, table: KmerTable, reads: Sequence[KmerStatistics]) -> Self:
-        """The k-mers that hold the table's first modification and no other."""
+        """The k-mers that hold no modification but the table's first."""
         if not reads:
             return cls(np.zeros((0, table.k), np.uint8), *np.zeros((3, 0)))
         _, *columns = map(np.concatenate, zip(*reads, strict=True))
@@ -39,7 +46,7 @@ class Observations:
         row, posterior, residual, precision = (column[is_sound] for column in columns)
         rows, group = np.unique(row, return_inverse=True)
         kmers = unpack_kmers(rows, table.letters, table.k)
-        is_kept = kmers.max(axis=1, initial=0) == LETTER
+        is_kept = kmers.max(axis=1, initial=0) <= LETTER
         count, precision, weighted = (
             np.bincount(group, column, len(rows))[is_kept]
             for column in (posterior, precision, precision * residual)
@@ -50,9 +57,30 @@ class Observations:
     @classmethod
     def pool(cls, parts: Sequence[Self]) -> Self:
         kmers, *sums = map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True))
-        rows = kmers @ (LETTER + 1) ** np.arange(kmers.shape[1])
+        rows = kmer_index(kmers, LETTER + 1)
         _, first, group = np.unique(rows, return_index=True, return_inverse=True)
         return cls(kmers[first], *(np.bincount(group, part).astype(float) for part in sums))
+
+    def contrasted(self, table: KmerTable, shared: float) -> Self:
+        """The modified k-mers, each less the pore table's error as its unmodified parent shows it.
+
+        A table that learned that error would find it in every unmodified read. `shared` is its
+        variance, in squared SDs. A parent that was seen less often than its modified forms counts
+        for less, since it may be those in disguise.
+        """
+        is_modified = self.kmers.max(axis=1, initial=0) == LETTER
+        parent = np.unique(table.parent_index(self.kmers), return_inverse=True)[1]
+        modified, plain, shifts = (
+            np.bincount(parent, column)[parent]
+            for column in (
+                self.count * is_modified,
+                self.count * ~is_modified,
+                self.count * ~is_modified * self.shift,
+            )
+        )
+        errors = shifts / (np.maximum(plain, modified) + 1 / shared)
+        columns = self.kmers, self.count, self.precision, self.precision * (self.shift - errors)
+        return type(self)(*(column[is_modified] for column in columns))
 
     @property
     def shift(self) -> Floats:
