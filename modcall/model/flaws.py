@@ -10,11 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logsumexp
+from scipy.special import logsumexp, ndtri
 
 from modcall.kernels import Integers, Singles
 from modcall.model.likelihood import EFFECTS, ERRORS, FRACTIONS
-from modcall.model.null import Floats, Null, Position, onto_fractions, unmodified_likelihoods
+from modcall.model.null import (
+    Binned,
+    Floats,
+    Null,
+    Position,
+    onto_fractions,
+    unmodified_likelihoods,
+)
 from modcall.model.sites import Sites
 
 _SHARED_ERROR = 0.25
@@ -76,6 +83,26 @@ class ShiftPrior(NamedTuple):
     def log_density(self, shift: Floats, extra: Floats | float = 0.0) -> Floats:
         """Up to a constant, and together with an exponential prior for the extra spread."""
         return -np.maximum(shift - self.plateau, -shift).clip(0) / self.scale - extra / self.spread
+
+
+def stratum_offsets(null: Null, binned: Binned, weights: Floats) -> Floats:
+    """How far each stratum's unmodified sites lie from its decoys, beyond a shift that all share.
+
+    A modification moves each stratum in proportion to its effect. What is left is either an error
+    of the decoys or an error of that effect, and is divided between them by their variances.
+    """
+    members = (binned.strata == np.arange(len(null.below))[:, None]) * weights
+    counts, sites = members @ binned.counts, members.sum(axis=1)
+    reads = counts.sum(axis=1) + 1e-9
+    expected = np.diff(null.below, prepend=0, append=1)
+    scores = ndtri(expected.cumsum(axis=1) - expected / 2) * np.hypot(1, null.spread)
+    shifts = np.sum((counts / reads[:, None] - expected) * scores, axis=1)
+    mean, effect = (np.average(one, weights=reads) for one in (shifts, null.effects))
+    left = shifts - (mean * null.effects / effect if mean > 0 else mean)
+    of_decoys = 2 * (_SHARED_ERROR * null.spread) ** 2
+    of_effect = (np.maximum(shifts, max(mean, 0)) * null.effect_spread) ** 2
+    of_sampling = null.spread**2 / (sites + 1e-9) + 1 / reads
+    return left * of_decoys / (of_decoys + of_effect + of_sampling)
 
 
 def artefact_leeway(null: Null, strengths: Floats, fractions: Floats) -> Floats:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from modcall.kernels import Singles
-from modcall.model.flaws import Flaws, ShiftPrior, artefact_leeway, list_flaws
+from modcall.model.flaws import Flaws, ShiftPrior, artefact_leeway, list_flaws, stratum_offsets
 from modcall.model.likelihood import (
     EFFECTS,
     ERRORS,
@@ -87,6 +87,8 @@ class Group:
     posterior: Singles
     """By strength, flaw, distribution and prevalence."""
     flaws: Flaws
+    offsets: Floats
+    """As in `Null`."""
     effects_by_strength: Floats
     evidence: float
     """The log Bayes factor for holding the modification."""
@@ -145,6 +147,8 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     `search` is the log of the number of groups from which this one was chosen for its signal.
     """
     binned, weights = _draw(null, sites)
+    offsets = stratum_offsets(null, binned, weights)
+    null = replace(null, offsets=offsets)
     position, strengths = null.position(binned), np.exp(_STRENGTHS * null.effect_spread)
     full = likelihoods(null.bins, binned.strata, binned.counts)
     shift_prior = ShiftPrior.of(null, sites, weights, position)
@@ -175,6 +179,7 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
         presence,
         posterior.astype(np.float32),
         flaws,
+        offsets,
         null.effect_weights(strengths),
         float(evidence),
     )

@@ -147,6 +147,8 @@ class Null:
     control_fractions: Floats | None = None
     """If the control is the pool of an experiment's other samples, which may be modified too: the
     prior of their fraction, over `FRACTIONS`."""
+    offsets: Floats | float = 0.0
+    """For each stratum, how far the latent scores of one group's sites lie above the decoys'."""
 
     @cached_property
     def errors(self) -> Floats:
@@ -173,7 +175,7 @@ class Null:
         reversed. The claim is the effect that reproduces those best.
         """
         claims = np.geomspace(EFFECTS[0], EFFECTS[-1], 40)
-        by_effect = self.bins.modified @ self.errors
+        by_effect = self._cut(0).modified @ self.errors
         by_claim = by_effect @ self._effects_around(claims).T
         best = np.einsum("sb,sbc->sc", self.mirrored, np.log(by_claim)).argmax(axis=1)
         return claims[best] * self.design.relative_shift
@@ -204,7 +206,15 @@ class Null:
 
     @cached_property
     def bins(self) -> BinProbabilities:
-        """The bins are cut so that the model gives each the fraction of decoys that it has."""
+        return self._cut(self.offsets)
+
+    def _cut(self, offsets: Floats | float) -> BinProbabilities:
+        cuts, halfway = self._cuts - np.c_[offsets], self.halfway[:, None] - np.c_[offsets]
+        return BinProbabilities.between(cuts, halfway, self.uninformative[:, None])
+
+    @cached_property
+    def _cuts(self) -> Floats:
+        """The latent scores that give each bin the fraction of the decoys that it has."""
         scores = np.linspace(-7, 12, 191)
         plain, *shifted = (scores_below(scores) @ self.errors).T
         artefacts = self.artefacts @ FRACTIONS
@@ -215,7 +225,7 @@ class Null:
             np.interp(ndtri(below), ndtri(own.clip(1e-12, 1 - 1e-12)), scores)
             for below, own in zip(self.below, cumulative, strict=True)
         ]
-        return BinProbabilities.between(np.array(cuts), halfway, lost)
+        return np.array(cuts)
 
     @cached_property
     def apparent(self) -> Floats:

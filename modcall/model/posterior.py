@@ -1,5 +1,6 @@
 """The posterior of each site's modified fraction, and what that makes of each of its reads."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,7 @@ def site_likelihoods(null: Null, binned: Binned, group: Group | None = None) -> 
 
     Without a group, the null and the table's effects are taken as they are.
     """
+    null = replace(null, offsets=group.offsets) if group else null
     position = null.position(binned)
     if group is None:
         errors = null.sample_errors(position, np.zeros(1), np.zeros(1))[:, 0]
