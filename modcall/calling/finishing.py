@@ -24,19 +24,24 @@ from modcall.calling.sharing import Others
 from modcall.calling.tags import STORED_RECORDS
 from modcall.files import compress, kept, utf8_name
 from modcall.formats.bam_pieces import END_OF_FILE, header_piece
-from modcall.model.contexts import CONTEXTS
 from modcall.pipeline.blocks import blank_fields
 from modcall.pipeline.outcomes import Outcome
 from modcall.pipeline.runner import OUTCOMES, Packed, map_tasks
-from modcall.pipeline.shards import Contents, Discardable, Shard, join, join_sorted
+from modcall.pipeline.shards import Discardable, Shard, join, join_sorted
 from modcall.pipeline.stage import Stage
-from modcall.pipeline.windows import Scattered, Window, gather, group_bounds, pack_beside, read_rows
+from modcall.pipeline.windows import Scattered, pack_beside, read_rows
 from modcall.workers import map_each
 
 _LONGEST_IN_BAI = 2**29 - 1
-_DEPTHS, _SEPARATIONS = "depths", "separations"
-_DEEPEST = 2000
-_JOINED = (reads.CALLS, reads.RECORDS, sites.ROWS, pileup.PILEUP, _SEPARATIONS, EVIDENCE, CONTROL)
+_JOINED = (
+    reads.CALLS,
+    reads.RECORDS,
+    sites.ROWS,
+    pileup.PILEUP,
+    sites.SEPARATIONS,
+    EVIDENCE,
+    CONTROL,
+)
 """The large arrays that are pieces of results."""
 
 _UNCOUNTED = ("llr", "position", "ordinal")
@@ -100,7 +105,7 @@ def _write_results(
         (folder.READS, _header(Outcome._fields), shards, OUTCOMES),
         (folder.FRACTIONS, _header(sites.SITE_COLUMNS), by_site, sites.ROWS),
         (folder.SITES, b"", counted, pileup.PILEUP),
-        (folder.SEPARATIONS, b"", by_site, _SEPARATIONS),
+        (folder.SEPARATIONS, b"", by_site, sites.SEPARATIONS),
         *[(folder.EVIDENCE, compress(b""), by_read, EVIDENCE)] * plan.is_part,
         *[(folder.CONTROL, compress(b""), kept_control, CONTROL)] * (plan.is_part and has_control),
     ]
@@ -129,7 +134,9 @@ def _write_results(
         "sample": findings.judge_sample(plan, models, cells, statuses),
     }
     ratios = _add(sample, "ratios", np.zeros((len(plan.modifications), len(LLR_EDGES) - 1), int))
-    depths = sum((shard.array(_DEPTHS, np.int64) for shard in by_site), np.zeros(_DEEPEST + 1, int))
+    depths = np.zeros(sites.DEEPEST + 1, int)
+    for shard in by_site:
+        depths += shard.array(sites.DEPTHS, np.int64)
     counts = Counts(np.array(ratios), depths, fractions)
     write_report(stage.result(folder.REPORT), record, plan, evidence.decoys, counts)
     return record
@@ -150,12 +157,9 @@ class _Steps:
 
     def weigh_sites(self, informed: Evidence, models: Models) -> list[Shard]:
         windows = self.evidence.windows
-
-        def weigh(number: int) -> Packed:
-            summary, contents = sites.weigh_sites(informed, windows[number], models)
-            return summary, {**contents, **_survey(self.evidence, windows[number])}
-
-        return self._run("Weighing sites", weigh, windows)
+        return self._run(
+            "Weighing sites", lambda n: sites.weigh_sites(informed, windows[n], models), windows
+        )
 
     def keep_control(self) -> list[Shard]:
         """The pieces of a part's `control.bin.gz`."""
@@ -209,24 +213,6 @@ class _Steps:
 
         (home := self.home / title.lower()).mkdir(exist_ok=True)
         return map_tasks(run, range(len(items)), home, self.processes, title, *clear_up)
-
-
-def _survey(evidence: Evidence, window: Window) -> Contents:
-    """The number of the window's sites with each depth, and its piece of `separations.bin`."""
-    own = window._replace(shards=[n for n in window.shards if n < len(evidence.sample)])
-    gathered = gather(own, evidence.sample)
-    bounds = group_bounds(gathered.keys)[: len(gathered.keys) + 1]
-    rows = gathered.take(evidence.sample, EVIDENCE, f"V{evidence.plan.dtype.itemsize}")
-    contexts = rows.take(bounds[:-1]).view(evidence.plan.dtype)["context"]
-    separations = np.zeros((4, CONTEXTS), np.uint8)
-    for base, decoys in evidence.decoys.items():
-        separations[base] = decoys.separations
-    return {
-        _DEPTHS: np.bincount(np.diff(bounds).clip(max=_DEEPEST), minlength=_DEEPEST + 1),
-        _SEPARATIONS: (gathered.keys[bounds[:-1]] << 8 | separations.take(contexts))
-        .astype("<i8")
-        .tobytes(),
-    }
 
 
 def _header(columns: Sequence[str]) -> bytes:

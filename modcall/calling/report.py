@@ -169,9 +169,9 @@ def _table(run: Record) -> Iterator[Html]:
     table, learning = run["table"], run["learning"]
     yield heading("The table")
     if learning and learning["found"]:
-        yield paragraph("It was learned from these reads, and is saved as learned.model.")
+        yield paragraph("The table was learned from these reads, and is saved as learned.model.")
     else:
-        yield paragraph(f"It is {table['file'] or 'the bundled or predicted one'}.")
+        yield paragraph(f"The reads were called with {table['file'] or 'the default table'}.")
     for finding in learning.get("findings", {}).values() if learning else ():
         yield note(finding["summary"])
     if shifts := table.get("shifts"):

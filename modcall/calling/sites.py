@@ -8,6 +8,7 @@ from modcall.calling.modelling import WEIGHED, Models
 from modcall.calling.plan import NO_CALL, SCORED, Plan
 from modcall.files import compress
 from modcall.formats.rows import Numbers, Words, format_rows
+from modcall.model.contexts import CONTEXTS
 from modcall.model.posterior import ESTIMATE, STATUSES, UNDETERMINED, VARIANT
 from modcall.model.totals import TOTAL, sum_sites
 from modcall.pipeline.runner import Packed
@@ -16,6 +17,9 @@ from modcall.pipeline.windows import Window
 SITE_COLUMNS = ("contig", "position", "strand", "mod", "reads", "fraction", "low", "high", "status")
 ROWS, STATUS, TOTALS = "rows", "status", "totals"
 """Arrays of a window's shard: its text, the status of each site and slot, and each base's sums."""
+DEPTHS, SEPARATIONS = "depths", "separations"
+"""Two more: the number of sites with each depth up to `DEEPEST`, and a piece of separations.bin."""
+DEEPEST = 2000
 UNLISTED = 255
 """The status of a slot that has no row."""
 
@@ -55,7 +59,20 @@ def weigh_sites(evidence: Evidence, window: Window, models: Models) -> Packed:
     text = _format(plan, pileup.keys[site], mods, pileup.by_status[site, SCORED], listed)
     status = np.where(is_listed, estimates["status"], UNLISTED).astype(np.uint8)
     summary = {"statuses": statuses.reshape(-1, 4).tolist(), "with_control": covered}
-    return summary, {ROWS: compress(text), STATUS: status, **totals, **weighed}
+    return summary, {ROWS: compress(text), STATUS: status, **totals, **weighed} | _survey(
+        evidence, pileup
+    )
+
+
+def _survey(evidence: Evidence, pileup: Pileup) -> dict[str, NDArray[np.int64]]:
+    separations = np.zeros((4, CONTEXTS), np.uint8)
+    for base, decoys in evidence.decoys.items():
+        separations[base] = decoys.separations
+    depths = pileup.by_status.sum(axis=1).clip(max=DEEPEST)
+    return {
+        DEPTHS: np.bincount(depths, minlength=DEEPEST + 1),
+        SEPARATIONS: (pileup.keys << 8 | separations.take(pileup.firsts["context"])).astype("<i8"),
+    }
 
 
 def _format(

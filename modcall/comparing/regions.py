@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from modcall.columns import first_data_row, read_columns, require
 from modcall.errors import ModcallError
+from modcall.formats.frames import count_contigs, warn_of_contigs
 from modcall.kernels import Integers
 from modcall.model.differences import READ_SUM, Flags, Means, add_by_read, region_means
 from modcall.pipeline.shards import Shard
@@ -53,6 +54,8 @@ def read_regions(path: Path, lengths: Mapping[str, int]) -> Regions:
             f"no region of {path} is on a contig of the samples\n  the regions say "
             f"{examples(dict.fromkeys(rows['contig']))}; the samples say {examples(lengths)}"
         )
+    unknown = count_contigs(rows.filter(~pl.col("contig").is_in(list(lengths))))
+    warn_of_contigs(path, unknown, "regions", "the samples")
     known = known.sort("number", "start", "end", maintain_order=True).select(
         "number",
         pl.min_horizontal("start", "length"),

@@ -29,8 +29,8 @@ def describe_comparison(run: Record) -> list[str]:
     sizes = [len(run["samples"][side]) for side in "ab"]
     lines = [
         f"{found['higher'] + found['lower']:,} of {found['tested']:,} {unit} differ at a false "
-        f"discovery rate of {FALSE_DISCOVERY_RATE:.0%}: {found['higher']:,} are higher in {b} than "
-        f"in {a}, and {found['lower']:,} are lower"
+        f"discovery rate of {FALSE_DISCOVERY_RATE:.0%}: {found['higher']:,} are more modified in "
+        f"'{b}' than in '{a}', and {found['lower']:,} are less"
     ]
     if sizes == [1, 1]:
         lines.append(
@@ -50,7 +50,8 @@ def describe_comparison(run: Record) -> list[str]:
             runs = f"the folders share no decoy sites, so runs were assumed to differ by {runs}"
         else:
             runs = f"runs differ by {runs}, as far as the replicates show"
-        biology = f"; replicates vary by {50 * own['dispersion'] ** 0.5:.0f} points at 50%"
+        points = 50 * own["dispersion"] ** 0.5
+        biology = f"; a fraction of 50% varies between replicates with an SD of {points:.0f} points"
         lines.append(f"{mod}: {runs}{biology * (sizes != [1, 1])}")
     return lines
 

@@ -41,8 +41,8 @@ _TRANSITIONS = (
 )
 """The transition probabilities between match, skip and stay in all of signalAlign's R9 models."""
 _SMALLEST_PA = 1e-4
-"""The least spread or noise that is written. modcall reads a zero as "not given", and in signalAlign
-it makes reads fail."""
+"""The least spread or noise that is written. modcall reads a zero as "not given", and in
+signalAlign it makes reads fail."""
 
 
 def check_format(
