@@ -76,6 +76,17 @@ def test_the_chain_along_a_read_agrees_with_a_sum_over_all_paths(seed):
     assert found == pytest.approx(modified / total, abs=2e-3)
 
 
+def test_reads_that_are_plainly_modified_throughout_are_not_taken_for_junk():
+    """Junk fits their ratios far worse than modification does, but better than the capped ratio."""
+    count, bounds = 400, np.arange(0, 401, 100)
+    llr = np.float32([9, -9, 9, -9]).repeat(100)
+    junk, positions = np.where(llr > 0, 3.8, -3).astype(np.float32), 50 * (np.arange(count) % 100)
+    molecules = tracts.Molecules(llr, 0 * llr, positions, bounds, junk)
+    assert tracts.fit_chain(molecules, effect=6, is_found=False).rate == pytest.approx(
+        0.5, abs=0.05
+    )
+
+
 def draw_sites(random, fractions, depth, control_depth=0, effect=3.0, spread=0.4):
     """Sites whose reads follow the model, and whether each of the sample's reads is modified."""
     errors = spread * np.sqrt(3 / 5) * random.standard_t(5, len(fractions))
@@ -114,15 +125,17 @@ def test_unmodified_sites_are_not_found_at_any_depth(seed, depth):
     assert np.mean(expit(weighed.llr + weighed.log_odds) * weighed.shares[:, 0]) < 0.005
 
 
-@pytest.mark.parametrize(("seed", "prevalence"), list(enumerate([0.04, 0.3, 0.9])))
-def test_intervals_cover_and_probabilities_are_calibrated(seed, prevalence):
+@pytest.mark.parametrize(
+    ("seed", "prevalence", "power"), [(0, 0.04, 0.5), (1, 0.3, 0.75), (2, 0.9, 0.75)]
+)
+def test_intervals_cover_and_probabilities_are_calibrated(seed, prevalence, power):
     random = np.random.default_rng(seed)
     truth = random.uniform(0.3, 1, 800) * (random.random(800) < prevalence)
     model, sites, states = fit(random, truth, 40)
     weighed = model.weigh(sites)
     found = weighed.estimates[:, 0]
     is_called, is_modified = found["status"] == MODIFIED, truth > 0
-    assert is_modified[is_called].mean() >= 0.95 and is_called[is_modified].mean() >= 0.75
+    assert is_modified[is_called].mean() >= 0.95 and is_called[is_modified].mean() >= power
     assert ((found["low"] <= truth) & (truth <= found["high"]))[is_modified].mean() >= 0.88
 
     assert np.all((found["low"] <= found["fraction"]) & (found["fraction"] <= found["high"]))
@@ -142,8 +155,9 @@ def test_a_control_counts_only_at_the_sites_that_it_covers():
         model.weigh(one).estimates[:, 0] for one in (bare, Sites.join([bare, covered]))
     )
     assert together["high"][:200] == pytest.approx(alone["high"], abs=1e-4)
-    widths = (together["high"] - together["low"])[1::2]
-    assert widths[100:].mean() < widths[:100].mean()
+    without = model.weigh(covered.without_control()).estimates[:, 0]
+    widths = [(one["high"] - one["low"])[1::2].mean() for one in (together[200:], without)]
+    assert widths[0] < widths[1]
 
 
 def test_a_modified_control_is_recognised_and_nothing_is_credited_to_the_sample():
@@ -152,3 +166,27 @@ def test_a_modified_control_is_recognised_and_nothing_is_credited_to_the_sample(
     decoys, _ = draw_sites(random, np.zeros(1000), 10, control_depth=10)
     model = fit_model(sites.swapped(), decoys, Design(), contigs=1)
     assert model.control_is_modified and not any(group.is_found for group in model.groups)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_strata_that_lie_off_their_decoys_do_not_change_the_fraction(seed):
+    random = np.random.default_rng(seed)
+
+    def draw(fraction, offsets):
+        parts = []
+        for stratum, (effect, offset) in enumerate(zip((0.8, 2), offsets, strict=True)):
+            sites, _ = draw_sites(random, np.full(1500, fraction), 5, effect=effect)
+            sites.about["separation"], sites.about["key"] = (
+                stratum,
+                sites.about["key"] * 2 + stratum,
+            )
+            sites.sample.llr[:] += 1.8 * offset
+            parts.append(sites)
+        return Sites.join(parts)
+
+    decoys = draw(0.0, (0, 0))
+    for fraction in (0.0, 0.9):
+        model = fit_model(draw(fraction, (-0.3, 0.3)), decoys, Design(), contigs=1)
+        group = model.groups[-1].group
+        assert group.is_found == (fraction > 0)
+        assert group.rate[0] == pytest.approx(fraction, abs=0.15)

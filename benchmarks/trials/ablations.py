@@ -6,6 +6,20 @@ the definition, so it can use the original, and whatever imports the name gets t
 """
 
 ABLATIONS = {
+    "no-decoys": {
+        "modcall.engines.decoys.score_decoys": "lambda table, base, *_: "
+        "Decoys.none(int((parent_codes(table.modifications)[4:] == base).sum()))",
+    },
+    "no-shared-shift": {
+        "modcall.model.flaws.ShiftPrior.of": "classmethod(lambda cls, null, *_: "
+        "cls(null.spread, 0.01, 0.0))",
+    },
+    "no-stratum-offsets": {"modcall.model.flaws.stratum_offsets": "lambda *_: 0.0"},
+    "no-contexts": {
+        "modcall.model.contexts.split_by_context": "lambda null, sites, *_: "
+        "[(None, fit_group(null, sites))]",
+    },
+    "no-chain": {"modcall.model.tracts.fit_chain": "lambda *_: None"},
     "no-competing-modifications": {
         "modcall.predict.rivals.with_rivals": "lambda table: (table, ())",
     },
