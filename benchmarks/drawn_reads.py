@@ -10,7 +10,7 @@ from modcall.chemistry.pores import get_chemistry
 from modcall.engines.native import NativeEngine
 from modcall.errors import ReadSkipped
 from modcall.evaluation.metrics import Classes
-from modcall.learning.sample import Example, Sample
+from modcall.learning.sample import DrawnSample, Example
 from modcall.learning.study import study
 from modcall.predict.choice import starting_table
 from modcall.reads.inputs import Inputs
@@ -80,7 +80,7 @@ def at_position(reads, position):
 
 def learned(start, sample, control=()):
     sample, control = (
-        Sample("reads", [Example.of(*one) for one in pairs]) if pairs else None
+        DrawnSample("reads", [Example.of(*one) for one in pairs]) if pairs else None
         for pairs in (sample, control)
     )
     return study(start, sample, control, is_vouched_for=True)

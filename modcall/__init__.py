@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from modcall.tables.table import KmerTable as KmerTable
     from modcall.tables.writing import write_table as write_table
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "align": "alignment.run",

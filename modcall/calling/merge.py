@@ -29,7 +29,13 @@ from modcall.calling.parts import (
     upgrade_run,
 )
 from modcall.calling.plan import Plan
-from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
+from modcall.calling.results import (
+    ScoredSample,
+    check_not_empty,
+    conclude,
+    finish_samples,
+    write_records,
+)
 from modcall.errors import ModcallError, UsageError
 from modcall.files import open_text
 from modcall.pipeline.outcomes import CALLED, Totals
@@ -138,7 +144,7 @@ def _copy(part: Path, stage: Stage, names: Sequence[str]) -> None:
             shutil.copyfile(part / name, stage.result(name))
 
 
-def _join_evidence(parts: _Parts, stage: Stage) -> Scored:
+def _join_evidence(parts: _Parts, stage: Stage) -> ScoredSample:
     folders, _, run, version, header = parts
     plan, run["format_version"] = Plan.of(run, header), results.FORMAT_VERSION
     shards = _write_shards(plan, _join_reads(folders, plan, version), stage.folder("evidence"))
@@ -148,7 +154,7 @@ def _join_evidence(parts: _Parts, stage: Stage) -> Scored:
     run |= totals.report(run["inputs"]["signal_reads"], has_regions=bool(run["regions"]))
     decoys = read_part_decoys(folders[0], plan, version)
     control = _control_shards(folders, plan, stage) if version > 2 and run["control"] else None
-    return Scored(run, plan, shards, control, decoys, stage)
+    return ScoredSample(run, plan, shards, control, decoys, stage)
 
 
 def _in_order(parts: Sequence[Callable[[], _Keyed[Value]]]) -> _Keyed[Value]:

@@ -30,7 +30,7 @@ _DECOY_PARTNERS = 8
 """A sample's decoys are paired with those of this many others, at most."""
 
 
-class Scored(NamedTuple):
+class ScoredSample(NamedTuple):
     """A sample whose reads are all scored."""
 
     run: Record
@@ -47,7 +47,7 @@ def check_not_empty(runs: Sequence[Record]) -> None:
     Summary(Path(), max(runs, key=lambda run: run["reads"]["called"])).check_not_empty()
 
 
-def finish_samples(samples: Sequence[Scored], stage: Stage, cores: int) -> list[Record]:
+def finish_samples(samples: Sequence[ScoredSample], stage: Stage, cores: int) -> list[Record]:
     """Write each sample's results but `run.json`, and return what that is to hold.
 
     An unmodified control says more of a position's error than other samples do, and replaces them.

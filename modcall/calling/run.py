@@ -15,7 +15,13 @@ from modcall.calling.decoys import ByBase, checksum, no_decoys, run_decoys
 from modcall.calling.evidence import EvidenceJob
 from modcall.calling.plan import Plan, Prior
 from modcall.calling.record import describe_tables
-from modcall.calling.results import Scored, check_not_empty, conclude, finish_samples, write_records
+from modcall.calling.results import (
+    ScoredSample,
+    check_not_empty,
+    conclude,
+    finish_samples,
+    write_records,
+)
 from modcall.calling.tables import HeldOutEngine, choose_tables
 from modcall.chemistry.modifications import Modification
 from modcall.engines.adaptation import Adaptation, adapt
@@ -168,7 +174,7 @@ def call(
             run["checksums"]["decoys"] = checksum(decoys[number])
             run |= account(shards, members[number].reads)
             samples.append(
-                Scored(run, plans[number], shards, of_control, decoys[number], stages[number])
+                ScoredSample(run, plans[number], shards, of_control, decoys[number], stages[number])
             )
         if not allow_empty:
             check_not_empty(runs)

@@ -12,7 +12,7 @@ from modcall.chemistry.bases import BASES
 from modcall.files import kept
 from modcall.learning.folds import write_folds
 from modcall.learning.run import CAUTION, describe_sites
-from modcall.learning.sample import DRAWN_SITES, Sample, sample_of
+from modcall.learning.sample import DRAWN_SITES, DrawnSample, sample_of
 from modcall.learning.study import study
 from modcall.model.posterior import TELLING
 from modcall.predict.choice import LEARNED_AT
@@ -72,7 +72,7 @@ def _learn(
     log.info("Learning %s from a draw of the reads", " and ".join(mod.name for mod in unknown))
     parts = len({mod.parent for mod in unknown})
 
-    def draw(reads: ReadSet) -> Sample:
+    def draw(reads: ReadSet) -> DrawnSample:
         drawn = draw_reads(
             reads,
             targets,

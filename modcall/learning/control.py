@@ -12,7 +12,7 @@ from modcall.errors import ModcallError, ReadSkipped
 from modcall.kernels import Integers
 from modcall.learning.guessing import STEPS
 from modcall.learning.residuals import LARGEST_Z
-from modcall.learning.sample import Example, Mapper, Sample
+from modcall.learning.sample import DrawnSample, Example, Mapper
 from modcall.learning.updating import FEW_POSITIONS, generality
 from modcall.predict import KmerEvidence, refine_table
 from modcall.tables.combining import only
@@ -42,7 +42,7 @@ class _Kmers(NamedTuple):
     """2 if it holds a site, 1 if a site's effects could reach it, and otherwise 0."""
 
 
-def learn_canonical(prior: KmerTable, control: Sample, mapper: Mapper) -> Corrected:
+def learn_canonical(prior: KmerTable, control: DrawnSample, mapper: Mapper) -> Corrected:
     """Each round aligns the reads by the last one's table, and corrects the same prior afresh."""
     table, examples = prior, control.examples
     sites = np.concatenate([one.read.keys[one.sites] for one in examples])

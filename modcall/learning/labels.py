@@ -13,15 +13,15 @@ from modcall.formats.frames import name
 from modcall.formats.levels import Confidence
 from modcall.formats.matching import match
 from modcall.formats.truth import open_truth
-from modcall.learning.sample import UNLABELLED, Example, Sample
+from modcall.learning.sample import UNLABELLED, DrawnSample, Example
 from modcall.model.posterior import SURE
 from modcall.reads.reference import Reference
 from modcall.tables.table import parent_codes
 
 
 def label_sample(
-    sample: Sample, modifications: Sequence[Modification], truth: Path, reference: Reference
-) -> Sample:
+    sample: DrawnSample, modifications: Sequence[Modification], truth: Path, reference: Reference
+) -> DrawnSample:
     """Sites that the file does not settle stay unlabelled."""
     examples, source = sample.examples, Path(sample.name)
     sites = pl.concat(_site_rows(example) for example in examples).with_row_index("row")

@@ -14,7 +14,7 @@ from modcall.learning.guessing import Guess, first_guess, is_spread_out
 from modcall.learning.residuals import Survey, Surveyor
 from modcall.learning.rivals import find_rivals
 from modcall.learning.rounds import Learned, learn_shifts
-from modcall.learning.sample import LETTER, UNLABELLED, Example, Mapper, Sample, has_labels
+from modcall.learning.sample import LETTER, UNLABELLED, DrawnSample, Example, Mapper, has_labels
 from modcall.learning.seeking import ENOUGH_MODIFIED, Seeker, choose_reads
 from modcall.learning.standards import miscalled_neighbour, probability_of_difference
 from modcall.learning.updating import FEW_POSITIONS
@@ -31,7 +31,12 @@ class Lead:
     guess: Guess
 
     def __init__(
-        self, table: KmerTable, number: int, sample: Sample, control: Sample | None, mapper: Mapper
+        self,
+        table: KmerTable,
+        number: int,
+        sample: DrawnSample,
+        control: DrawnSample | None,
+        mapper: Mapper,
     ) -> None:
         self._table, self._mapper = only(table, [number]), mapper
         self._sample, self._control = sample, control

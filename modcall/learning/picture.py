@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from modcall.chemistry.modifications import Modification
 from modcall.files import save_figure
-from modcall.learning.study import Study
+from modcall.learning.study import LearningResult
 from modcall.learning.updating import Observations
 from modcall.learning.verdict import Finding
 from modcall.predict import KmerEvidence
@@ -18,7 +18,7 @@ from modcall.tables.combining import only
 from modcall.tables.table import KmerTable
 
 
-def draw(start: KmerTable, result: Study, path: Path) -> None:
+def draw(start: KmerTable, result: LearningResult, path: Path) -> None:
     """A row for each modification: its two populations, and its shifts before and after."""
     rows = max(len(result.learned), 1)
     figure = Figure(figsize=(13 if result.learned else 5, 4.2 * rows), layout="constrained")

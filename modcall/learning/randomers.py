@@ -13,12 +13,12 @@ from modcall.chemistry.bases import UNKNOWN, Codes, decode
 from modcall.engines.native import NativeEngine
 from modcall.errors import ModcallError, ReadSkipped
 from modcall.kernels import Integers
-from modcall.learning.sample import LETTER, Example, Sample
+from modcall.learning.sample import LETTER, DrawnSample, Example
 from modcall.model.null import Null
 from modcall.tables.table import EFFECT_REACH, Effects, KmerTable
 
 
-def fill_library(sample: Sample | None, k: int) -> tuple[Sample | None, list[Integers]]:
+def fill_library(sample: DrawnSample | None, k: int) -> tuple[DrawnSample | None, list[Integers]]:
     """The reads with their called bases for the Ns, and where those are, if it has any."""
     random = [_random_bases(one, k) for one in sample.examples] if sample else []
     if not sample or 2 * sum(len(index) > 0 for index in random) <= len(random):
@@ -31,7 +31,7 @@ def fill_library(sample: Sample | None, k: int) -> tuple[Sample | None, list[Int
             "check that the reference has one N for each random base"
         )
     # Nobody chose the sites of a library for their signal.
-    return Sample(sample.name, [one for one, _ in usable]), [index for _, index in usable]
+    return DrawnSample(sample.name, [one for one, _ in usable]), [index for _, index in usable]
 
 
 def _random_bases(one: Example, k: int) -> Integers:

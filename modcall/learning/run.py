@@ -13,8 +13,8 @@ from modcall.errors import ModcallError, UsageError
 from modcall.files import atomic_output, check_output
 from modcall.learning.folds import folds_beside, write_folds
 from modcall.learning.randomers import checked, fill_library, without_flank_effects
-from modcall.learning.sample import Mapper, Sample, sample_of
-from modcall.learning.study import Study, study
+from modcall.learning.sample import DrawnSample, Mapper, sample_of
+from modcall.learning.study import LearningResult, study
 from modcall.learning.verdict import Finding
 from modcall.predict.choice import LEARNED_AT, model_files, starting_table
 from modcall.reads.inputs import Inputs, PathName, several
@@ -56,7 +56,7 @@ def learn(
     output: PathName | None = None,
     force: bool = False,
     **inputs: Any,
-) -> Study:
+) -> LearningResult:
     """Do what `modcall learn` does; without `output`, write nothing.
 
     The inputs are named as for `call`; a control has `control_reads`, `control_bam`,
@@ -103,7 +103,7 @@ def learn(
     return result
 
 
-def _draw(reads: ReadSet, targets: Targets, most: int, seed: int) -> Sample:
+def _draw(reads: ReadSet, targets: Targets, most: int, seed: int) -> DrawnSample:
     """Long reads end the draw sooner. That limit grows if more reads are asked for than usual."""
     more = max(most / 5000, 1)
     sites, samples = int(more * MOST_SITES), int(more * MOST_SAMPLES)
@@ -112,8 +112,8 @@ def _draw(reads: ReadSet, targets: Targets, most: int, seed: int) -> Sample:
 
 
 def _study_library(
-    start: KmerTable, sample: Sample | None, control: Sample | None, mapper: Mapper
-) -> Study:
+    start: KmerTable, sample: DrawnSample | None, control: DrawnSample | None, mapper: Mapper
+) -> LearningResult:
     """Any sample may be a randomer library. One that is, is studied before and after its check."""
     (sample, random), (control, _) = (fill_library(one, start.k) for one in (sample, control))
     result = study(start, sample, control, mapper, is_vouched_for=True)
@@ -132,7 +132,9 @@ def describe_sites(inputs: Inputs) -> str:
     return f"the sites of {named}" if inputs.sites else ", ".join(inputs.motifs)
 
 
-def _label(sample: Sample, table: KmerTable, truth: PathName | None, reads: ReadSet) -> Sample:
+def _label(
+    sample: DrawnSample, table: KmerTable, truth: PathName | None, reads: ReadSet
+) -> DrawnSample:
     """By the truth file or, without one, as modified throughout."""
     if truth:
         from modcall.learning.labels import label_sample
@@ -164,7 +166,7 @@ def _require_all(findings: Mapping[str, Finding], source: str) -> None:
     raise NoModificationFound("\n  ".join([f"{heading}, so no table is written", *lines]), findings)
 
 
-def _write(start: KmerTable, result: Study, output: Path) -> None:
+def _write(start: KmerTable, result: LearningResult, output: Path) -> None:
     from modcall.learning.picture import draw
 
     write_table(result.table, output)

@@ -66,7 +66,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Sample:
+class DrawnSample:
     name: str
     """Its signal files, for messages."""
     examples: Sequence[Example]
@@ -88,9 +88,11 @@ class Sample:
 
 def sample_of(
     reads: ReadSet, targets: Targets, seed: int, drawn: Iterable[tuple[Read, Candidates]]
-) -> Sample:
+) -> DrawnSample:
     examples = [Example.of(*one) for one in drawn]
-    return Sample(reads.inputs.name, examples, bool(reads.inputs.sites), (reads, targets, seed))
+    return DrawnSample(
+        reads.inputs.name, examples, bool(reads.inputs.sites), (reads, targets, seed)
+    )
 
 
 def has_labels(examples: Iterable[Example]) -> bool:

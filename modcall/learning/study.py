@@ -25,7 +25,7 @@ from modcall.learning.control import Corrected, learn_canonical
 from modcall.learning.folds import FOLDS, Folds, assign_folds
 from modcall.learning.lead import Lead
 from modcall.learning.rounds import Learned
-from modcall.learning.sample import LETTER, Example, Mapper, Sample, has_labels
+from modcall.learning.sample import LETTER, DrawnSample, Example, Mapper, has_labels
 from modcall.learning.verdict import Finding
 from modcall.predict.detectability import lone_sites
 from modcall.tables.combining import join, only
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Study:
+class LearningResult:
     table: KmerTable
     """A modification that was not found keeps the shifts that it started with."""
     findings: Mapping[str, Finding] = field(default_factory=dict)
@@ -49,13 +49,13 @@ class Study:
 @threadpool_limits.wrap(1)  # or each region's table would depend on its job's threads
 def study(
     start: KmerTable,
-    sample: Sample | None,
-    control: Sample | None,
+    sample: DrawnSample | None,
+    control: DrawnSample | None,
     mapper: Mapper = map,
     known: Sequence[str] = (),
     *,
     is_vouched_for: bool = False,
-) -> Study:
+) -> LearningResult:
     """Learn each modification that is not `known`; or, from a control alone, the plain levels.
 
     With `is_vouched_for`, a few sites are judged as `standards` describes.
@@ -65,7 +65,7 @@ def study(
     else:
         assert control
         corrected = learn_canonical(start, control, mapper)
-        result = Study(corrected.table, control=corrected)
+        result = LearningResult(corrected.table, control=corrected)
     notes = {"made_by": f"modcall {modcall.__version__}", "method": "learned from reads"}
     if used := result.control:
         notes["control"] = f"{used.reads:,} reads, {len(used.observed):,} unmodified k-mers seen"
@@ -90,12 +90,12 @@ def study(
 
 def _study_sample(
     start: KmerTable,
-    sample: Sample,
-    control: Sample | None,
+    sample: DrawnSample,
+    control: DrawnSample | None,
     mapper: Mapper,
     known: Sequence[str],
     is_vouched_for: bool,
-) -> Study:
+) -> LearningResult:
     names, leaders = [mod.name for mod in start.modifications], _leaders(start, sample.examples)
     findings, leads = dict[str, Finding](), dict[int, Lead]()
     for number, name in enumerate(names):
@@ -110,7 +110,7 @@ def _study_sample(
         else:
             leads[number] = lead
     if not leads:
-        return Study(start, findings)
+        return LearningResult(start, findings)
 
     is_clean = not any(lead.guess.control_is_modified for lead in leads.values())
     corrected = learn_canonical(start, control, mapper) if control and is_clean else None
@@ -123,7 +123,7 @@ def _study_sample(
             learned[names[number]], parts[number] = result, [result.table, *result.folds]
     table, *others = (reduce(join, column) for column in zip(*parts, strict=True))
     findings = {name: findings[name] for name in names if name in findings}
-    return Study(table, findings, learned, corrected, Folds(fold_of, others))
+    return LearningResult(table, findings, learned, corrected, Folds(fold_of, others))
 
 
 def _coverage(name: str, learned: Learned, start: KmerTable) -> str:
