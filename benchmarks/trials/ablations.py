@@ -19,7 +19,14 @@ ABLATIONS = {
         "modcall.model.contexts.split_by_context": "lambda null, sites, *_: "
         "[(None, fit_group(null, sites))]",
     },
-    "no-chain": {"modcall.model.tracts.fit_chain": "lambda *_: None"},
+    "no-chain": {
+        "modcall.model.tracts.fit_chain": "lambda *_: None",
+        "modcall.model.tracts.find_tracts": "lambda *_: None",
+    },
+    "no-doubt-of-learned-tracts": {
+        "modcall.model.sites.Design.for_learned_table": "lambda design, k: "
+        "design._replace(learned_kmers=k)",
+    },
     "no-competing-modifications": {
         "modcall.predict.rivals.with_rivals": "lambda table: (table, ())",
     },

@@ -1,5 +1,6 @@
 """Correcting the unmodified k-mers with reads that hold no modification."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from modcall.tables.table import EFFECT_REACH, Floats, KmerTable, rolling_kmers,
 
 _MOST_CORRECTED = 30_000
 """Each unmodified 9-mer that is corrected takes a line of the table's file."""
+_CHECKED_READS = 100
 
 
 class Corrected(NamedTuple):
@@ -58,6 +60,41 @@ def learn_canonical(prior: KmerTable, control: DrawnSample, mapper: Mapper) -> C
         model = engine.signal_model(examples[0].read)
         table, observed = _correct(prior, table, kmers, len(np.unique(sites)), model)
     return Corrected(table, len(parts), observed)
+
+
+def as_far_as_shared(
+    corrected: Corrected, prior: KmerTable, sample: Sequence[Example], mapper: Mapper
+) -> Corrected:
+    """Shrink the corrections to the part of them that the sample's reads have too.
+
+    The rest is the control's own: its noise, the errors of its run, or a modification. The sample
+    would differ from a table that held those, and that difference would be learned as a shift.
+    """
+    departures, slopes = _departures(corrected.table, prior), []
+    for table in (prior, corrected.table):
+        engine = NativeEngine(only(table, []))
+        parts = filter(None, mapper(partial(_measure, engine), sample[:_CHECKED_READS]))
+        if not (columns := [*map(np.concatenate, zip(*parts, strict=True))]):
+            return corrected
+        kmers = _Kmers(*columns)
+        moved = departures[kmers.row]
+        slopes.append(np.sum(moved * kmers.residuals, axis=0) / (np.sum(moved**2, axis=0) + 1e-9))
+    # An alignment hides a part of each residual, so the slope is followed to where it would be 0.
+    share = (slopes[0] / (slopes[0] - slopes[1]).clip(1e-3)).clip(0, 1)
+    level, noise, dwell = (share * departures).T
+    before, after = prior.canonical.uncertainty, corrected.table.canonical.uncertainty
+    canonical = replace(
+        corrected.table.canonical,
+        level=prior.canonical.level + level,
+        uncertainty=before + share[0] * (after - before),
+    )
+    table = replace(
+        corrected.table,
+        canonical=canonical,
+        noise_mean=prior.noise_mean * np.exp(noise),
+        log_dwell=dwell if prior.log_dwell is None else prior.log_dwell + dwell,
+    )
+    return corrected._replace(table=table)
 
 
 def _measure(engine: NativeEngine, one: Example) -> _Kmers | None:

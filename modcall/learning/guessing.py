@@ -262,8 +262,9 @@ def _guesses(
             for values in (sample.sites.z, sites.errors, sample.sites.of_rivals)
         )
         # Whichever departs further from the pore table, and clearly so, is the explanation.
+        # For the control, that is when the difference is larger than the error that both share.
         clear = max(own, 2 * Null.spread)
-        is_swapped = of_control > (own if is_found else clear)
+        is_swapped = of_control > (own if is_found else np.sqrt(2) * own)
         is_modified = bool(belief.model.control_is_modified or is_swapped)
         all_are_shifted = min(own, shifts.separation) > 2 * Null.spread and weights.mean() > 0.5
         return Guess(sample.sites, weights, belief, is_modified, of_rivals > clear, all_are_shifted)

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import modcall
 from modcall.engines.native import NativeEngine
 from modcall.errors import ReadSkipped
-from modcall.learning.control import Corrected, learn_canonical
+from modcall.learning.control import Corrected, as_far_as_shared, learn_canonical
 from modcall.learning.folds import FOLDS, Folds, assign_folds
 from modcall.learning.lead import Lead
 from modcall.learning.rounds import Learned
@@ -113,7 +113,10 @@ def _study_sample(
         return LearningResult(start, findings)
 
     is_clean = not any(lead.guess.control_is_modified for lead in leads.values())
-    corrected = learn_canonical(start, control, mapper) if control and is_clean else None
+    corrected = None
+    if control and is_clean:
+        corrected = learn_canonical(start, control, mapper)
+        corrected = as_far_as_shared(corrected, start, sample.examples, mapper)
     table, learned = corrected.table if corrected else start, {}
     fold_of = assign_folds(one.read.id for lead in leads.values() for one in lead.examples)
     parts = [[only(table, [number])] * (1 + FOLDS) for number in range(len(names))]

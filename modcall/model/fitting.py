@@ -33,7 +33,7 @@ from modcall.model.posterior import (
     site_posterior,
 )
 from modcall.model.sites import Design, Sites
-from modcall.model.tracts import Chain, Molecules, fit_chain
+from modcall.model.tracts import Chain, Molecules, find_tracts
 
 
 class Fitted(NamedTuple):
@@ -83,11 +83,11 @@ class Model:
 
     def with_tracts(self, molecules: Mapping[int, Molecules]) -> Self:
         """Seek tracts in the groups that are not found yet; `molecules` come from `Null.alone`."""
-        groups = list(self.groups)
+        groups, design = list(self.groups), self.null.design
+        effect = float(self.null.effects.mean())
         for number, own in molecules.items():
             one = groups[number]
-            effect = float(self.null.effects.mean())
-            if not one.is_found and (chain := fit_chain(own, effect, False)):
+            if not one.is_found and (chain := find_tracts(own, effect, design.pore_shift)):
                 group = one.group.with_tracts(chain.rate)
                 contigs = Contigs.alike(group, len(one.contigs.presence))
                 groups[number] = one._replace(group=group, contigs=contigs, tracts=chain)

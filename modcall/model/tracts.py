@@ -26,8 +26,6 @@ _INDEPENDENT = 5.0
 _LEAST_RATE = 1e-3
 """No state starts from odds that are more certain than this."""
 _EM_STEPS = 12
-_LEAST_SHIFT = 0.6
-"""A stretch whose mean latent score is raised by less than this may only be noisy."""
 _SITE_EVIDENCE = 3.0
 """The most log-likelihood that one site passes on to the chain."""
 _READ_EVIDENCE, _NEEDED_EVIDENCE = 10.0, 15.0
@@ -72,25 +70,31 @@ class Chain(NamedTuple):
     """How many of those reads gain from it, such as by holding a tract."""
 
 
-def fit_chain(molecules: Molecules, effect: float = 0.0, is_found: bool = True) -> Chain | None:
-    """None if the modification does not cluster along reads.
+def fit_chain(molecules: Molecules) -> Chain | None:
+    """For a group that holds the modification. None if that does not cluster along reads."""
+    chain, gains = _compare(molecules, OFFSETS == 0)
+    return chain if gains.clip(max=_READ_EVIDENCE).sum() >= _NEEDED_EVIDENCE else None
 
-    In a group that its sites did not show to be modified, tracts must make the case alone. Then
-    only the states count whose rate moves the signal further than a noisy read does.
+
+def find_tracts(molecules: Molecules, effect: float, pore_shift: float) -> Chain | None:
+    """For a group that its sites did not show to be modified. None unless tracts make the case.
+
+    Only the states count whose rate moves the signal by more than `pore_shift`, as in `Design`.
     """
-    is_plain = OFFSETS == 0
-    if not is_found:
-        floor = np.float32(logit(_LEAST_RATE))
-        molecules = molecules._replace(log_odds=np.full_like(molecules.llr, floor))
-        is_plain = expit(floor + OFFSETS) * effect < _LEAST_SHIFT
+    floor = np.float32(logit(_LEAST_RATE))
+    molecules = molecules._replace(log_odds=np.full_like(molecules.llr, floor))
+    chain, gains = _compare(molecules, expit(floor + OFFSETS) * effect < pore_shift)
+    evidence = (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE).sum()
+    return chain if evidence >= _NEEDED_EVIDENCE else None
+
+
+def _compare(molecules: Molecules, is_plain: NDArray[np.bool_]) -> tuple[Chain, Floats]:
+    """The chain with all states, and what each read gains over one with only the plain states."""
     rows = _rows(molecules)
     weights, fits = _fit_weights(rows, molecules.bounds, np.ones(WIDTH, bool))
     gains = fits - _fit_weights(rows, molecules.bounds, is_plain)[1]
-    counted = gains if is_found else (gains - _SITE_EVIDENCE).clip(0)
-    if counted.clip(max=_READ_EVIDENCE).sum() < _NEEDED_EVIDENCE:
-        return None
     rate = _smooth(rows, molecules.bounds, weights)[0].mean(dtype=float)
-    return Chain(weights, float(rate), int((gains > 3).sum()))
+    return Chain(weights, float(rate), int((gains > _SITE_EVIDENCE).sum())), gains
 
 
 def _fit_weights(

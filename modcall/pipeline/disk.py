@@ -45,7 +45,7 @@ def estimate_disk(reads: ReadSet, targets: Targets, rates: DiskRates) -> float:
         ):
             if entry.reason:
                 continue
-            with suppress(ReadSkipped):
+            with suppress(ReadSkipped, UnicodeDecodeError):
                 record = reads.alignments.record(entry.locus)
                 sites = targets.candidates(parse_record(record, reads.reference)).wanted.sum()
                 if sites or not targets.parents:

@@ -14,7 +14,6 @@ imputed: []
 learn_from: wt
 control: trub
 hold_out: reads
-between: [trub, wt]
 samples:
   wt: {reads: wt.pod5, bam: wt.bam, truth: wt.truth.bed, peers: {Dorado: wt.bam}}
   trub: {reads: trub.pod5, bam: trub.bam, truth: trub.truth.bed, peers: {Dorado: trub.bam}}

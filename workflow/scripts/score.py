@@ -10,9 +10,10 @@ import polars as pl
 from folds import fold_of
 from script import run
 
-from modcall.evaluation.filters import Filters, also_in
+from modcall.evaluation.filters import Filters
 from modcall.evaluation.metrics import Classes
 from modcall.evaluation.scoring import Pair, label_calls, summarise
+from modcall.formats.frames import among, read_site_numbers, site_keys, sorted_unique
 from modcall.reads.reference import Reference
 
 ROC_POINTS = 200
@@ -36,13 +37,20 @@ def _rows(plan: dict[str, Any], filters: Filters) -> list[dict[str, Any]]:
         ]
         for call_set in plan["call_sets"]
     ]
-    shared = [reduce(also_in, same_sample) for same_sample in zip(*labelled, strict=True)]
+    shared = [reduce(_also_in, same_sample) for same_sample in zip(*labelled, strict=True)]
     rows = []
     for call_set, samples in zip(plan["call_sets"], labelled, strict=True):
-        kept = list(map(also_in, samples, shared))
+        kept = list(map(_also_in, samples, shared))
         names = {"label": call_set["label"], "kind": call_set["kind"]}
         rows.append({**names, **summarise(kept, threshold=plan["threshold"]), "roc": _roc(kept)})
     return rows
+
+
+def _also_in(sample: pl.DataFrame, other: pl.DataFrame) -> pl.DataFrame:
+    """The rows of a sample whose read-site the other has too."""
+    sites = sorted_unique([site_keys(sample), site_keys(other)])
+    theirs = np.sort(read_site_numbers(other, sites))
+    return sample.filter(among(read_site_numbers(sample, sites), theirs))
 
 
 def _labelled(calls: list[str], truth: list[str], filters: Filters, hold_out: str) -> pl.DataFrame:
