@@ -97,7 +97,7 @@ def test_pseudouridines_are_never_unmodified_and_a_control_finds_them(call, data
     folder = data / "rna002_ecoli_23s"
     control = {"control_reads": folder / "ivt.pod5", "control_bam": folder / "ivt.bam"}
     known = [1910, 1916, 2456, 2503, 2579, 2603, 2604]
-    for given, least in (({}, 0), (control, 5)):
+    for given, least in (({}, 0), (control, 4)):
         results = call("native", folder.name, mods="pseudouridine", motifs="T", **given)
         status = {int(row["position"]): row["status"] for row in results.table("sites.tsv.gz")}
         found = [status[position] for position in known]

@@ -113,7 +113,8 @@ def test_tables_are_compared_by_content_and_not_by_path(example, tmp_path):
 
 def test_parts_that_learn_and_have_a_control_merge_into_a_single_run(cli, tmp_path):
     made = ["simulate", "--mod", "BrdU", "-n", 40, "--length", 500]
-    assert cli(*made, "--genome-size", 1000, "--pattern", "reads", "-o", "run").status == 0
+    pulse = ["--pattern", "reads", "--effect", 3]
+    assert cli(*made, "--genome-size", 1000, *pulse, "-o", "run").status == 0
     assert cli(*made, "--reference", "run/reference.fa", "--share", 0, "--seed", 1).status == 0
     inputs = ["call", "--reads", "run/fast5", "--control-reads", "simulated/fast5"]
     inputs += ["--mod", "BrdU", "--motif", "T", "-t", 1]

@@ -114,9 +114,10 @@ def test_a_measured_modification_nearby_is_named(stem, mod, motif, reference, da
 
 
 def test_the_neighbouring_base_is_named(data, tmp_path):
-    (tmp_path / "site.bed").write_text("NR_103073.1\t2066\t2067\n")
+    """This G follows a pseudouridine."""
+    (tmp_path / "site.bed").write_text("NR_103073.1\t2457\t2458\n")
     control = real(data, "rna002_ecoli_23s/ivt", "control_", sites=tmp_path / "site.bed")
-    with pytest.raises(NoModificationFound, match="2 to the 3' side"):
+    with pytest.raises(NoModificationFound, match="1 to the 5' side"):
         modcall.learn(**real(data, "rna002_ecoli_23s/native"), **control, mods="m7G")
 
 
