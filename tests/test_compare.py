@@ -60,7 +60,7 @@ def test_equal_samples_do_not_differ_and_the_assumption_is_stated(study, cli):
     assert "no replicates, so biological variation was assumed to be 0" in outcome.err
 
 
-def test_regions_are_tested_as_wholes(study, tmp_path):
+def test_regions_are_tested_as_wholes(study, tmp_path, caplog):
     (bed := tmp_path / "r.bed").write_text(
         f"simulated\t0\t9999\t{MARKUP}\t0\t.\nsimulated\t0\t1500\tplus\t0\t+\nother\t0\t9\tx\t0\t.\n"
     )
@@ -74,6 +74,7 @@ def test_regions_are_tested_as_wholes(study, tmp_path):
     truth = pd.read_csv(study / "b1/site_fractions.tsv", sep="\t").fraction.mean()
     whole = rows.set_index("name").loc[MARKUP]
     assert 0 < whole.low < truth < whole.high
+    assert "left out 1 regions on contigs that are not in the samples: other" in caplog.text
     assert "<img" not in (tmp_path / "out/report.html").read_text()
 
 

@@ -1,4 +1,4 @@
-"""Fit the constants of the kernel over structures, which `predict/similarity.py` holds.
+"""Fit the constants of the kernel over structures, which `predict/descriptors.py` holds.
 
 The evidence is the effect, at four positions of an R9.4 k-mer, of A, C, G, T and xenomorph's ten
 unnatural bases. No natural modification is used.
