@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from modcall.kernels import Integers, Singles
 from modcall.model.fitting import Model, fit_model
@@ -150,13 +150,25 @@ class Belief(NamedTuple):
     model: Model
     presence: np.ndarray
     """For each group, the probability that it holds the modification."""
-    rate: tuple[float, float, float]
-    """Given that the likeliest group holds it: the modified fraction of all the read-sites, and the
-    ends of its 95% interval."""
 
     @property
     def rests_on_tracts(self) -> bool:
         return all(one.tracts for one in self.model.groups if one.group.is_found)
+
+    def fraction(self, sites: Sites) -> Floats:
+        """Given that the likeliest group holds it: the modified fraction of all the read-sites, and
+        the ends of its 95% interval."""
+        numbers, depth = self.model.numbers(sites.about), sites.sample.depth
+        means, found = self.model.weigh(sites).estimates["mean"][:, 0], np.zeros(3)
+        relative = self.presence / (self.presence.max() + 1e-300)
+        for number in np.unique(numbers):
+            one, is_own = self.model.groups[number], numbers == number
+            # A group's rate counts each site once, and its deep sites may be unlike the others.
+            own = means[is_own].clip(SUREST, 1 - SUREST)
+            tilt = logit(np.average(own, weights=depth[is_own])) - logit(own.mean())
+            rate = expit(logit(np.array(one.group.rate) * one.identity.share[0]) + tilt)
+            found += depth[is_own].sum() * rate * [relative[number], relative[number], 1]
+        return found / depth.sum()
 
 
 def fit(
@@ -185,9 +197,4 @@ def fit(
         }
     )
     presence = np.array([one.group.presence * one.identity.presence[0] for one in model.groups])
-    rate = np.zeros(3)
-    relative = presence / (presence.max() + 1e-300)
-    for one, is_own, present in zip(model.groups, members, relative, strict=True):
-        own = is_own.mean() * np.array(one.group.rate) * one.identity.share[0]
-        rate += own * [present, present, 1]
-    return Belief(model, presence, (rate[0], rate[1], rate[2]))
+    return Belief(model, presence)

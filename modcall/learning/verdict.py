@@ -112,6 +112,7 @@ def judge(
     belief = beliefs.fit(rows, unmodified, decoys.sites, decoys.design, has_tracts)
     if belief.model.control_is_modified:
         return Finding(len(rows.read), control_is_modified=True)
+    fraction, low, high = belief.fraction(rows.sites(unmodified)).tolist()
     patterns = (
         one.pattern.spelled(table.modifications[0].parent)
         for one, presence in zip(belief.model.groups, belief.presence, strict=True)
@@ -120,8 +121,8 @@ def judge(
     return Finding(
         len(rows.read),
         float(belief.presence.max()),
-        float(belief.rate[0]),
-        (float(belief.rate[1]), float(belief.rate[2])),
+        fraction,
+        (low, high),
         contexts=tuple(dict.fromkeys(patterns)),
         llr=rows.llr[:, 0],
     )

@@ -83,11 +83,11 @@ class Model:
 
     def with_tracts(self, molecules: Mapping[int, Molecules]) -> Self:
         """Seek tracts in the groups that are not found yet; `molecules` come from `Null.alone`."""
-        groups, design = list(self.groups), self.null.design
-        effect = float(self.null.effects.mean())
+        groups = list(self.groups)
+        effect = float(self.null.effects.mean()) - self.null.design.pore_effect
         for number, own in molecules.items():
             one = groups[number]
-            if not one.is_found and (chain := find_tracts(own, effect, design.pore_shift)):
+            if not one.is_found and (chain := find_tracts(own, effect)):
                 group = one.group.with_tracts(chain.rate)
                 contigs = Contigs.alike(group, len(one.contigs.presence))
                 groups[number] = one._replace(group=group, contigs=contigs, tracts=chain)

@@ -143,9 +143,9 @@ class Design(NamedTuple):
     relative_shift: float = 1.0
     """The table's shifts at the sites over those at the decoys. It is 1 unless the reads are too
     few to hold decoys in the sites' own contexts."""
-    pore_shift: float = 0.6
-    """How far an unusual pore may raise the mean latent score along an unmodified read."""
+    pore_effect: float = 0.0
+    """How much of its effect a table may have learned from the reads of unusual pores."""
 
     def for_learned_table(self, k: int) -> "Design":
-        """Learning seeks the direction in which reads differ most, so pores differ more in it."""
-        return self._replace(learned_kmers=k, pore_shift=2 * self.pore_shift)
+        """Learning seeks the direction in which reads differ most, and pores differ in it too."""
+        return self._replace(learned_kmers=k, pore_effect=1.2)

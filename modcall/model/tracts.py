@@ -26,6 +26,8 @@ _INDEPENDENT = 5.0
 _LEAST_RATE = 1e-3
 """No state starts from odds that are more certain than this."""
 _EM_STEPS = 12
+_PORE_SHIFT = 0.6
+"""How far an unusual pore may raise the mean latent score along an unmodified read."""
 _SITE_EVIDENCE = 3.0
 """The most log-likelihood that one site passes on to the chain."""
 _READ_EVIDENCE, _NEEDED_EVIDENCE = 10.0, 15.0
@@ -76,14 +78,14 @@ def fit_chain(molecules: Molecules) -> Chain | None:
     return chain if gains.clip(max=_READ_EVIDENCE).sum() >= _NEEDED_EVIDENCE else None
 
 
-def find_tracts(molecules: Molecules, effect: float, pore_shift: float) -> Chain | None:
+def find_tracts(molecules: Molecules, effect: float) -> Chain | None:
     """For a group that its sites did not show to be modified. None unless tracts make the case.
 
-    Only the states count whose rate moves the signal by more than `pore_shift`, as in `Design`.
+    Only the states count whose rate moves the signal further than an unusual pore does.
     """
     floor = np.float32(logit(_LEAST_RATE))
     molecules = molecules._replace(log_odds=np.full_like(molecules.llr, floor))
-    chain, gains = _compare(molecules, expit(floor + OFFSETS) * effect < pore_shift)
+    chain, gains = _compare(molecules, expit(floor + OFFSETS) * effect < _PORE_SHIFT)
     evidence = (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE).sum()
     return chain if evidence >= _NEEDED_EVIDENCE else None
 
