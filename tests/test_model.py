@@ -82,7 +82,7 @@ def test_reads_that_are_plainly_modified_throughout_are_not_taken_for_junk():
     llr = np.float32([9, -9, 9, -9]).repeat(100)
     junk, positions = np.where(llr > 0, 3.8, -3).astype(np.float32), 50 * (np.arange(count) % 100)
     molecules = tracts.Molecules(llr, 0 * llr, positions, bounds, junk)
-    assert tracts.find_tracts(molecules, 6).rate == pytest.approx(0.5, abs=0.05)
+    assert tracts.find_tracts(molecules, 6, False).rate == pytest.approx(0.5, abs=0.05)
 
 
 def draw_sites(random, fractions, depth, control_depth=0, effect=3.0, spread=0.4):

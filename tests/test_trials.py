@@ -150,6 +150,24 @@ def test_every_named_ablation_names_something(tmp_path):
         assert checkout.run("call", {"reads": []})["outcome"] == "refused"
 
 
+REPRODUCED = {
+    "real-absent": range(15),
+    "real-modified": (0, 1, 2, 4, 5, 9),
+    "hard": (0, 1, 5),
+    "absent": (35,),
+    "swapped": (10, 12),
+    "reads": (0,),
+    "tracts": (2,),
+}
+"""Among them are the samples that version 0.2.0 got wrong, and reads from unusual pores."""
+
+
+def test_nothing_is_plainly_wrong_in_the_hardest_trials(data, tmp_path):
+    trials = [draw_trial(kind, seed) for kind, seeds in REPRODUCED.items() for seed in seeds]
+    rows = list(run_trials(trials, Setup(home=tmp_path)))
+    assert not any(map(report.complaints, rows)), report.worst(rows, len(rows))
+
+
 def test_a_slice_of_real_trials_meets_its_targets_and_is_reported(data, tmp_path, capsys):
     rows = run_slice(tmp_path, "real-modified", count=1)
     rows += run_slice(tmp_path, "absent", backgrounds=["pcr"], count=1)

@@ -24,8 +24,8 @@ ABLATIONS = {
         "modcall.model.tracts.find_tracts": "lambda *_: None",
     },
     "no-doubt-of-learned-tracts": {
-        "modcall.model.sites.Design.for_learned_table": "lambda design, k: "
-        "design._replace(learned_kmers=k)",
+        "modcall.model.tracts.find_tracts": "lambda molecules, effect, _, original=find_tracts: "
+        "original(molecules, effect, False)",
     },
     "no-competing-modifications": {
         "modcall.predict.rivals.with_rivals": "lambda table: (table, ())",

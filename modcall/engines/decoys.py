@@ -89,12 +89,11 @@ def score_decoys(
     bases = sum(int((read.bases == base).sum()) for read, _ in sample)
     design = Design(
         uncertainty=uncertainty[contexts].mean() / ((shift + uncertainty)[contexts].mean() + 1e-9),
+        learned_kmers=table.k * (LEARNED_AT in table.provenance),
         listed=len(contexts) / bases if is_listed else 1.0,
         corrected=_corrected_fraction(table, base, sample) if is_listed else 0.0,
         relative_shift=np.sqrt((shift[contexts].mean() + 1e-3) / (shift[at_decoys].mean() + 1e-3)),
     )
-    if LEARNED_AT in table.provenance:
-        design = design.for_learned_table(table.k)
     return Decoys(sites, separations, design)
 
 

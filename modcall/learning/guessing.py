@@ -243,7 +243,7 @@ def _guesses(
     whitening = np.linalg.cholesky(np.linalg.inv(covariance)).astype(np.float32)
     sites = _Mixture(sample.sites, control and control.sites, whitening)
     decoys = _Mixture(sample.decoys, control and control.decoys, whitening)
-    design = Design(uncertainty=0.5, learned_kmers=table.k, listed=listed)
+    design = Design(uncertainty=0.5, learned_kmers=table.k, listed=listed, is_screen=True)
 
     predicted = _predicted(table, sample.sites.z.shape[2], whitening)
     everywhere = np.ones(len(sites.site), np.float32)

@@ -83,11 +83,12 @@ class Model:
 
     def with_tracts(self, molecules: Mapping[int, Molecules]) -> Self:
         """Seek tracts in the groups that are not found yet; `molecules` come from `Null.alone`."""
-        groups = list(self.groups)
-        effect = float(self.null.effects.mean()) - self.null.design.pore_effect
+        groups, design = list(self.groups), self.null.design
+        effect = float(self.null.effects.mean())
+        is_learned = bool(design.learned_kmers and not design.is_screen)
         for number, own in molecules.items():
             one = groups[number]
-            if not one.is_found and (chain := find_tracts(own, effect)):
+            if not one.is_found and (chain := find_tracts(own, effect, is_learned)):
                 group = one.group.with_tracts(chain.rate)
                 contigs = Contigs.alike(group, len(one.contigs.presence))
                 groups[number] = one._replace(group=group, contigs=contigs, tracts=chain)

@@ -120,7 +120,8 @@ def marginalise(
     found = Marginals(*(np.ones((count, width), np.float32) for width in widths))
     scratch = np.empty(bins.log_mixture[0, 0].size + len(EFFECTS) * 2 * WIDTH, np.float32)
     grid = FRACTIONS.astype(np.float32)
-    arguments = [*bins, strata.astype(np.int64), coarsened(counts), *priors, grid, scratch, *found]
+    observed = strata.astype(np.int64), coarsened(counts)
+    arguments: list[np.ndarray] = [*bins, *observed, *priors, grid, scratch, *found]
     _marginalise(*arguments)
     np.log(found.llr, out=found.llr)
     return found

@@ -143,9 +143,5 @@ class Design(NamedTuple):
     relative_shift: float = 1.0
     """The table's shifts at the sites over those at the decoys. It is 1 unless the reads are too
     few to hold decoys in the sites' own contexts."""
-    pore_effect: float = 0.0
-    """How much of its effect a table may have learned from the reads of unusual pores."""
-
-    def for_learned_table(self, k: int) -> "Design":
-        """Learning seeks the direction in which reads differ most, and pores differ in it too."""
-        return self._replace(learned_kmers=k, pore_effect=1.2)
+    is_screen: bool = False
+    """Whether the scores only decide if a table is worth learning, and give no verdict."""

@@ -28,6 +28,9 @@ _LEAST_RATE = 1e-3
 _EM_STEPS = 12
 _PORE_SHIFT = 0.6
 """How far an unusual pore may raise the mean latent score along an unmodified read."""
+_LEARNED_SHIFT, _LEARNED_EFFECT = 1.2, 1.8
+"""Learning seeks the direction in which reads differ most. From unusual pores alone, a table may
+learn to raise that mean this far, and to claim this large an effect."""
 _SITE_EVIDENCE = 3.0
 """The most log-likelihood that one site passes on to the chain."""
 _READ_EVIDENCE, _NEEDED_EVIDENCE = 10.0, 15.0
@@ -78,14 +81,18 @@ def fit_chain(molecules: Molecules) -> Chain | None:
     return chain if gains.clip(max=_READ_EVIDENCE).sum() >= _NEEDED_EVIDENCE else None
 
 
-def find_tracts(molecules: Molecules, effect: float) -> Chain | None:
+def find_tracts(molecules: Molecules, effect: float, is_learned: bool) -> Chain | None:
     """For a group that its sites did not show to be modified. None unless tracts make the case.
 
     Only the states count whose rate moves the signal further than an unusual pore does.
     """
     floor = np.float32(logit(_LEAST_RATE))
+    shifts = expit(floor + OFFSETS) * effect
+    is_plain = shifts < _PORE_SHIFT
+    if is_learned:
+        is_plain = (shifts < _LEARNED_SHIFT) | (effect < _LEARNED_EFFECT)
     molecules = molecules._replace(log_odds=np.full_like(molecules.llr, floor))
-    chain, gains = _compare(molecules, expit(floor + OFFSETS) * effect < _PORE_SHIFT)
+    chain, gains = _compare(molecules, is_plain)
     evidence = (gains - _SITE_EVIDENCE).clip(0, _READ_EVIDENCE).sum()
     return chain if evidence >= _NEEDED_EVIDENCE else None
 
