@@ -59,9 +59,8 @@ def weigh_sites(evidence: Evidence, window: Window, models: Models) -> Packed:
     text = _format(plan, pileup.keys[site], mods, pileup.by_status[site, SCORED], listed)
     status = np.where(is_listed, estimates["status"], UNLISTED).astype(np.uint8)
     summary = {"statuses": statuses.reshape(-1, 4).tolist(), "with_control": covered}
-    return summary, {ROWS: compress(text), STATUS: status, **totals, **weighed} | _survey(
-        evidence, pileup
-    )
+    surveyed = _survey(evidence, pileup)
+    return summary, {ROWS: compress(text), STATUS: status, **totals, **weighed, **surveyed}
 
 
 def _survey(evidence: Evidence, pileup: Pileup) -> dict[str, NDArray[np.int64]]:
