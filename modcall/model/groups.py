@@ -186,7 +186,7 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     if search:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
-        presence = expit(min(evidence, -shift_prior.log_density(shift)) - search)
+        presence = expit(min(evidence, -shift_prior.log_density(shift)) - search + logit(PRESENT))
     return replace(group, presence=float(reported(presence)))
 
 
