@@ -35,6 +35,8 @@ _UNSEEN_ARTEFACTS = 5e-4
 """How common artefacts of any size may be, even if no decoy has one."""
 _COMMON = 0.03
 """Artefacts with more leeway than this are tried in every group, modified or not."""
+_TOO_MANY = 10.0
+"""Artefacts that lower the log prior by more than this are too many to be taken for granted."""
 _ARTEFACT_STRENGTHS, _ARTEFACT_SIZES = np.array([0.45, 1.0]), [1, 2, 3, 4, 5, 7, 9, 12, 15]
 """Their effects, as multiples of what the table claims, and their places in `FRACTIONS`."""
 _EM_STEPS = 40
@@ -51,6 +53,9 @@ class Flaws(NamedTuple):
     log_prior: Floats
     is_ordinary: NDArray[np.bool_]
     """False for a flaw that looks like a modification, and so is tried only in place of one."""
+    has_many_artefacts: NDArray[np.bool_]
+    """True if it has far more of them than the decoys. They count against finding a modification,
+    but given that there is one, they are taken as part of it."""
 
     def where(self, mask: NDArray[np.bool_]) -> "Flaws":
         return Flaws._make(column[mask] for column in self)
@@ -160,13 +165,15 @@ def list_flaws(
     # `fit_group` allows for the rare kinds, which look like a modification.
     options = np.array([0 * likeliest, likeliest * (leeway > _COMMON)])
     mixed = 1 - options.sum(axis=2, keepdims=True) + (ratios @ options[..., None])[..., 0]
-    log_prior = (log_prior - options @ (1 / leeway)).ravel()
+    costs = options @ (1 / leeway)
+    log_prior = (log_prior - costs).ravel()
     # For single sites, a weak artefact is taken as a full one on fewer reads.
     artefacts = options.reshape(-1, len(leeway)) @ onto_fractions(fractions * strengths)
     shifts, extras, is_ordinary = (
         np.tile(one, len(options)) for one in (shifts, extras, is_ordinary)
     )
-    flaws = Flaws(shifts, extras, artefacts, log_prior - logsumexp(log_prior), is_ordinary)
+    log_prior -= logsumexp(log_prior)
+    flaws = Flaws(shifts, extras, artefacts, log_prior, is_ordinary, costs.ravel() > _TOO_MANY)
     return flaws, (plain * mixed).reshape(-1, len(full))
 
 

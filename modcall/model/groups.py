@@ -165,16 +165,15 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     absent = np.minimum(absent, present.max())
     prior = -0.5 * _STRENGTHS**2
     present += ((prior - logsumexp(prior))[:, None] + flaws.log_prior)[..., None, None]
-    top = present.max()
-    posterior = np.exp((present - top).clip(-60)) * np.outer(_DISTRIBUTION_PRIOR, PREVALENCE_PRIOR)
-    evidence = np.log(posterior.sum()) + top - logsumexp(absent + every.log_prior)
-    posterior /= posterior.sum()
+    posterior, marginal = _normalise(present)
+    evidence = marginal - logsumexp(absent + every.log_prior)
     # Likewise, the evidence is at most what it costs to take the modified sites for artefacts.
     leeway = artefact_leeway(null, strengths[:, None], DISTRIBUTIONS @ FRACTIONS)
     mimicked = np.sum(posterior.sum(axis=1) * np.exp(-FINE_PREVALENCES / leeway[..., None]))
     evidence = -np.logaddexp(-evidence, np.log(mimicked + 1e-300))
 
     presence = expit(evidence + logit(PRESENT))
+    posterior, _ = _normalise(np.where(flaws.has_many_artefacts[:, None, None], -np.inf, present))
     group = Group(
         presence,
         posterior.astype(np.float32),
@@ -188,6 +187,14 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
         presence = expit(min(evidence, -shift_prior.log_density(shift)) - search + logit(PRESENT))
     return replace(group, presence=float(reported(presence)))
+
+
+def _normalise(log_joint: Floats) -> tuple[Floats, float]:
+    """Add the priors of the distribution and the prevalence. Returns the posterior, and the log of
+    the marginal likelihood."""
+    top = log_joint.max()
+    joint = np.exp((log_joint - top).clip(-60)) * np.outer(_DISTRIBUTION_PRIOR, PREVALENCE_PRIOR)
+    return joint / joint.sum(), np.log(joint.sum()) + top
 
 
 def reported(presence: np.ndarray) -> np.ndarray:
