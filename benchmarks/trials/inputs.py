@@ -72,6 +72,9 @@ def _plant(design, folder, backgrounds, random):
     if design.on_one_contig:
         structure |= {"motifs": (), "sites": _sites_of_some(contigs, motif, folder, random)}
     sample, control = _arrange(design, *(replace(one, **structure) for one in (sample, control)))
+    if design.control == "thin":
+        # Its two reads may miss the contigs of the listed sites, and nothing is planted in them.
+        control = replace(control, motifs=[motif], sites=())
 
     call = _simulate(table, folder / "sample", sample) | {"reference": sample.reference}
     if control:

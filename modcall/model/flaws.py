@@ -110,6 +110,11 @@ def stratum_offsets(null: Null, binned: Binned, weights: Floats) -> Floats:
     return left * of_decoys / (of_decoys + of_effect + of_sampling)
 
 
+def harmless_shift(null: Null) -> float:
+    """How far a site's mean latent score may be moved by a misfit of the table in its context."""
+    return float(np.interp(null.design.uncertainty, (0, 1), _HARMLESS_SHIFT))
+
+
 def artefact_leeway(null: Null, strengths: Floats, fractions: Floats) -> Floats:
     """How many more of a group's sites than of the decoys may have artefacts of each size.
 
@@ -119,8 +124,7 @@ def artefact_leeway(null: Null, strengths: Floats, fractions: Floats) -> Floats:
     shifts = fractions * strengths * null.effects.mean()
     sizes = shifts / np.mean(null.artefact_effects @ EFFECTS)
     as_large = np.interp(sizes, FRACTIONS, null.artefacts[::-1].cumsum()[::-1])
-    harmless = np.interp(null.design.uncertainty, (0, 1), _HARMLESS_SHIFT)
-    return as_large + np.exp(-((shifts / harmless) ** 2)) + _UNSEEN_ARTEFACTS
+    return as_large + np.exp(-((shifts / harmless_shift(null)) ** 2)) + _UNSEEN_ARTEFACTS
 
 
 def list_flaws(

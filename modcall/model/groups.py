@@ -12,7 +12,14 @@ import numpy as np
 from scipy.special import expit, logit, logsumexp
 
 from modcall.kernels import Singles
-from modcall.model.flaws import Flaws, ShiftPrior, artefact_leeway, list_flaws, stratum_offsets
+from modcall.model.flaws import (
+    Flaws,
+    ShiftPrior,
+    artefact_leeway,
+    harmless_shift,
+    list_flaws,
+    stratum_offsets,
+)
 from modcall.model.likelihood import (
     EFFECTS,
     ERRORS,
@@ -185,7 +192,8 @@ def fit_group(null: Null, sites: Sites, search: float = 0.0) -> Group:
     if search:
         # The worst of many groups may have any flaw, so only the size of its mean shift counts.
         shift = group.rate[0] * np.mean(group.effects @ EFFECTS) + group.flaw_weights @ flaws.shifts
-        presence = expit(min(evidence, -shift_prior.log_density(shift)) - search + logit(PRESENT))
+        surprise = -shift_prior.log_density(np.maximum(shift - harmless_shift(null), 0))
+        presence = expit(min(evidence, surprise) - search + logit(PRESENT))
     return replace(group, presence=float(reported(presence)))
 
 
