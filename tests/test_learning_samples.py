@@ -181,3 +181,18 @@ def test_the_neighbours_of_methylated_cpgs_teach_nothing(tmp_path):
     reads = reads_of(true, tmp_path, motifs=["CG:0"], share=1, count=30, genome_size=20_000)
     finding = modcall.learn(reads=reads, mods="5mC", motifs=motifs).findings["5mC"]
     assert finding.share == pytest.approx(0.25, abs=0.025)  # a quarter of Cs are in CG
+
+
+def test_fully_modified_curlcakes_with_labels_and_a_control_give_a_table(curlcakes):
+    folder, _ = curlcakes
+    result = modcall.learn(
+        reads=folder / "m6a.pod5",
+        bam=folder / "m6a.bam",
+        control_reads=folder / "unmod.pod5",
+        control_bam=folder / "unmod.bam",
+        mods="m6A",
+        motifs="A",
+        de_novo=True,
+        modified=True,
+    )
+    assert result.findings["m6A"].share > 0.9

@@ -138,7 +138,7 @@ class Lead:
         self, prior: KmerTable, fold_of: Mapping[str, int], is_corrected: bool
     ) -> tuple[Learned | None, Finding]:
         """`prior` has the unmodified levels that the control gave, if `is_corrected`."""
-        examples, (sites, probability, belief, *_) = self.examples, self.guess
+        examples, (sites, guessed_probability, belief, *_) = self.examples, self.guess
         rivals = [
             rival.on_levels_of(prior)
             for rival in self._rivals
@@ -147,7 +147,7 @@ class Lead:
         guessed = [np.zeros(len(one.read.bases), np.float32) for one in examples]
         for own, number in zip(guessed, self._numbers, strict=True):
             rows = slice(*sites.read.searchsorted([number, number + 1]))
-            own[sites.base[rows]] = probability[rows]
+            own[sites.base[rows]] = guessed_probability[rows]
 
         def group_of(about: NDArray[np.void]) -> Integers:
             numbers = belief.model.numbers(about).astype(int)
@@ -181,12 +181,17 @@ class Lead:
             belief.rests_on_tracts,
             self._mapper,
         )
+        probability = max(finding.probability, self._as_standard if finding.sites else 0)
+        if is_corrected and has_labels(examples) and finding.interval[0] > 0.5:
+            # The model cannot tell a weak shift of nearly all read-sites from a difference between
+            # two runs. Whoever gives labels and a control vouches that it is the modification.
+            probability = 1.0
         if self._shares_base:  # this table takes the base's other modification for its own
             labels = np.concatenate([one.labels[one.candidates.wanted] for one in examples])
             share = float(np.mean(labels == LETTER))
             finding = replace(finding, share=share, interval=(share, share))
         return result, replace(
             finding,
-            probability=max(finding.probability, self._as_standard if finding.sites else 0),
+            probability=probability,
             control_is_modified=self.guess.control_is_modified or finding.control_is_modified,
         )
