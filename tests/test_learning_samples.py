@@ -196,3 +196,20 @@ def test_fully_modified_curlcakes_with_labels_and_a_control_give_a_table(curlcak
         modified=True,
     )
     assert result.findings["m6A"].share > 0.9
+
+
+def test_call_does_not_learn_the_errors_of_a_few_positions_from_a_knockout(data, tmp_path):
+    folder = data / "rna004_ecoli_trna"
+    rows = [f"{name},{name},{folder / name}.pod5,{folder / name}.bam" for name in ("wt", "trub")]
+    (tmp_path / "sheet.csv").write_text("\n".join(["sample,condition,reads,bam", *rows]))
+    called = modcall.call(
+        sample_sheet=tmp_path / "sheet.csv",
+        reference=folder / "reference.fa",
+        sites=folder / "wt.truth.bed",
+        mods="pseudouridine",
+        output=tmp_path / "calls",
+    )
+    assert called.samples["trub"].run["sample"]["pseudouridine"]["status"] != "found"
+    found = modcall.compare(called.folder, between=("trub", "wt"), output=tmp_path / "out")
+    assert len(found.differences) == 3
+    assert (found.differences.difference > 0.7).all()

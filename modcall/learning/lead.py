@@ -82,7 +82,8 @@ class Lead:
                 refusal, rival=f"{names}, which has a measured table, explains the signal"
             )
         keys = sample.sites.about["key"]
-        if is_spread_out(keys) and len(np.unique(keys)) > FEW_POSITIONS:
+        are_few = len(np.unique(keys)) <= FEW_POSITIONS
+        if is_spread_out(keys) and not are_few:
             if not (guess.is_promising and guess.probability.sum() > ENOUGH_MODIFIED):
                 self._seek()
         elif (
@@ -94,7 +95,8 @@ class Lead:
             if self._as_standard >= KEPT:
                 rival = miscalled_neighbour(self.examples)
                 return replace(refusal, rival=rival) if rival else None
-        if self._is_worth_learning(self.guess):
+        # A table would learn a few positions' own errors, and no other position could check it.
+        if self._is_worth_learning(self.guess) and (is_vouched_for or not are_few):
             return None
         if self._sample.is_listed:  # a list is often made from where the signal deviates
             return replace(
