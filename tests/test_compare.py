@@ -74,7 +74,7 @@ def test_regions_are_tested_as_wholes(study, tmp_path, caplog):
     truth = pd.read_csv(study / "b1/site_fractions.tsv", sep="\t").fraction.mean()
     whole = rows.set_index("name").loc[MARKUP]
     assert 0 < whole.low < truth < whole.high
-    assert "left out 1 regions on contigs that are not in the samples: other" in caplog.text
+    assert 'left out 1 regions on contigs that are not in the samples: "other"' in caplog.text
     assert "<img" not in (tmp_path / "out/report.html").read_text()
 
 

@@ -205,7 +205,7 @@ def test_reads_with_nothing_to_learn_give_a_note_and_no_learned_row(cli, tmp_pat
     assert [row["label"] for row in rows] == ["measured", "de novo"]
     page = (tmp_path / "results/report.html").read_text()
     assert "There is no learned table" in page
-    assert "read-sites do not fit" in page or "decoy sites" in page
+    assert "too little evidence to learn a table from" in page
     assert tmp_path.name not in page
 
 
