@@ -85,6 +85,7 @@ def test_fast5_pod5_and_blow5_give_the_same_results(cli, data, tmp_path):
 def test_a_ready_table_needs_no_heavy_library(cli, example, tmp_path):
     assert cli("predict-model", "-o", "5mC.model").status == 0
     options = ["call", "--reads", str(example / "fast5"), "--motif", "CG", "--model", "5mC.model"]
+    assert cli(*options, "-o", "first").status == 0  # caches the competing modifications' tables
     script = f"import sys, modcall.cli; modcall.cli.main({options}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert (tmp_path / "calls/run.json").exists()
