@@ -16,6 +16,7 @@ from modcall.predict.choice import starting_table
 from modcall.reads.inputs import Inputs
 from modcall.reads.read import Candidates
 from modcall.reads.readset import ReadSet
+from modcall.tables.table import parent_codes
 
 ECOLI = "../ecoli_k12.fa"
 RUNS = {
@@ -78,11 +79,13 @@ def at_position(reads, position):
     return [(read, Candidates(index, np.ones(1, bool))) for read, index in found if len(index)]
 
 
-def learned(start, sample, control=()):
+def learned(start, sample, control=(), modified=False):
     sample, control = (
         DrawnSample("reads", [Example.of(*one) for one in pairs]) if pairs else None
         for pairs in (sample, control)
     )
+    if modified:
+        sample = sample.as_modified(parent_codes(start.modifications))
     return study(start, sample, control, is_vouched_for=True)
 
 

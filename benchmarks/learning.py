@@ -54,9 +54,9 @@ def neighbours(read, motif="CG:0"):
     return np.convolve(parse_motif(motif).find(read.bases), np.ones(2 * REACH + 1, int), "same")
 
 
-def compare(start, folds):
+def compare(start, folds, modified=False):
     """Each fold has sample and control reads to learn from, and then those to score."""
-    results = [learned(start, sample, control) for sample, control, *_ in folds]
+    results = [learned(start, sample, control, modified) for sample, control, *_ in folds]
     tests = [fold[2:] for fold in folds]
     say("predicted", accuracy((start, *test) for test in tests))
     say("learned", accuracy((r.table, *test) for r, test in zip(results, tests, strict=True)))
@@ -159,8 +159,10 @@ def pseudouridine():
 
 
 def m6a():
-    """m6A at every A on RNA002, leaving out one construct."""
-    compare(predicted("m6a", "m6A"), by_contig(at(run("m6a"), "A"), at(run("no_m6a"), "A")))
+    """m6A at every A on RNA002, leaving out one construct: without labels, and as `--modified`."""
+    folds = by_contig(at(run("m6a"), "A"), at(run("no_m6a"), "A"))
+    for modified in (False, True):
+        compare(predicted("m6a", "m6A"), folds, modified)
 
 
 def m7g():
