@@ -37,7 +37,7 @@ from modcall.model.null import (
 from modcall.model.sites import Sites, lottery
 
 PRESENT = 0.03
-"""The prior probability that a group holds a modification. With `FOUND`, it is set so that under
+"""The prior probability that a group holds a modification. With `FOUND`, it is set so that about
 1 in 100 of the trials without a modification report one."""
 FOUND = 0.9
 """The posterior probability from which it is reported."""
