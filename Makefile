@@ -23,14 +23,9 @@ data: install
 	$(BIN)/python workflow/scripts/public_data.py "$(DATA)" $(DATA_FLAGS)
 
 # Test processes fill the cores already; more threads in each would only fight for them.
-PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
-# Every run forks its workers, which is slow in a process that has loaded TensorFlow.
-TENSORFLOW_TESTS = $(patsubst %,tests/test_%.py,engine_context experiments network released)
-
 test: $(VENV)/.has-dev
-	$(PYTEST) $(addprefix --ignore ,$(TENSORFLOW_TESTS))
-	$(PYTEST) $(TENSORFLOW_TESTS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # Each of these has an environment of its own.
 test-oldest: build/minimums.txt
